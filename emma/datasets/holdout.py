@@ -42,7 +42,6 @@ def write_holdout(
     progress: Progress,
 ) -> dict[str, Part]:
     sized = list(zip(prepare_entries(recipes), counts, strict=True))
-    folder.mkdir(exist_ok=True)
     require_space(folder, sum(entry.scene_bytes * count for entry, count in sized))
     jobs = chain.from_iterable(
         holdout_jobs(folder.absolute(), entry, count, secret) for entry, count in sized

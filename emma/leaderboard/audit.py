@@ -55,6 +55,7 @@ def audit(
             verify(public, jobs=jobs, progress=progress)
         state.require_release(public.content_hash)
         folder, counts = Path(scratch) / "vault", [recipe.splits[Split.HOLDOUT].count for recipe in recipes]
+        folder.mkdir()
         with Pool(jobs) as pool:
             parts = write_holdout(folder, recipes, counts, state.secret, pool, progress)
         stored = VaultManifest(release=public.manifest, holdout=parts, secret=state.secret)
