@@ -1,7 +1,5 @@
 """The entry point: finding subcommands, and turning errors into exit codes."""
 
-import atexit
-import gc
 import io
 import os
 import shutil
@@ -15,7 +13,7 @@ import click
 from emma import __version__
 from emma.errors import EmmaError, suggest
 from emma.text import printable
-from emma_cli import config
+from emma_cli import config, garbage
 
 SECTIONS = {
     "Data": ("recipe", "generate", "import", "export", "verify", "inspect", "controls"),
@@ -99,9 +97,7 @@ def cli() -> None:
 def main() -> None:
     # Parallel work goes through processes with one thread each; idle BLAS threads only slow start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects that live to the end. Searching them for cycles costs a quick command dearly.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    garbage.collect_rarely()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

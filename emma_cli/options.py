@@ -1,7 +1,6 @@
 """Options that several commands share, and their completions."""
 
 import functools
-import gc
 import glob
 import os
 from collections.abc import Callable, Iterable
@@ -14,6 +13,7 @@ from click.shell_completion import CompletionItem
 
 from emma.errors import suggest
 from emma.primitives import OODAxis, TaskID
+from emma_cli import garbage
 from emma_cli.output import FORMATS, Destination
 
 Command = Callable[..., Any]
@@ -175,7 +175,7 @@ def backbone(*, as_argument: bool = False) -> Decorator:
         ) -> Any:
             from emma.harness.spec import BackboneSpec
 
-            gc.set_threshold(700)  # Python's usual pace again: a model's cycles may hold large tensors.
+            garbage.collect_as_usual()
             return command(
                 backbone=BackboneSpec(backbone, str(checkpoint) if checkpoint else None, option, device),
                 **rest,

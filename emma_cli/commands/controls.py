@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from emma_cli import options
+from emma_cli import garbage, options
 from emma_cli.output import Destination, Table, figure
 from emma_cli.progress import progress
 
@@ -30,6 +30,7 @@ def command(data: Path, backbone: str, jobs: int | None, destination: Destinatio
     from emma.analysis.controls import run_controls
     from emma.errors import InvalidInputError
 
+    garbage.collect_as_usual()
     results = run_controls(data, backbone=backbone, jobs=jobs, progress=progress)
     records = [asdict(result) for result in results]
     shown = [

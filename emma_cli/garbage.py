@@ -1,0 +1,17 @@
+"""How often Python searches for cycles. Imports make many objects that live to the end of a command."""
+
+import atexit
+import gc
+
+_USUAL = gc.get_threshold()
+
+
+def collect_rarely() -> None:
+    """For start-up, where searching those objects would be much of a quick command's time."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
+def collect_as_usual() -> None:
+    """For commands that run a model, whose cycles may hold large tensors."""
+    gc.set_threshold(*_USUAL)
