@@ -26,7 +26,7 @@ def test_leaked_facts_become_right_captions_and_answers():
         Leak(release, TaskID.E_S2T_CAP),
         *(EMMADataset(release, split=s) for s in ("train", "dev")),
     )
-    # These heads have a quarter of a full fold's scenes; `make evidence` holds both to 0.95 on all of them.
+    # A quarter of a full fold's scenes, on which answers score less. `make evidence` measures a whole fold.
     for task_id, least in ((TaskID.E_S2T_CAP, 0.95), (TaskID.E_S2T_QA, 0.92)):
         task = TaskRegistry.get(task_id, "v0.2").bound_to(release.plan(task_id))
         head = fit_head(

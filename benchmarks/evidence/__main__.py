@@ -14,6 +14,7 @@ if __name__ == "__main__":
             scores.by_snr,
             scores.pretraining,
             scores.controls,
+            scores.controls_v02,
             heads.leak,
             heads.scikit_learn,
             repeats.coverage,

@@ -53,9 +53,8 @@ class Fold:
             frame.task, frame.anchors, fitted, unseen, encoder.embeddings(fitted), encoder.embeddings(unseen)
         )
 
-    def normalized(self, decisions: Array) -> float:
-        task = self.task
-        return self.anchors.normalize(task.metric()(task.cells(decisions), task.references(self.unseen)))
+    def score(self, decisions: Array) -> float:
+        return self.task.metric()(self.task.cells(decisions), self.task.references(self.unseen))
 
     def ours(self) -> float:
         torch.set_num_threads(1)
@@ -63,13 +62,14 @@ class Fold:
             self.features.load(), self.task.targets(self.fitted), self.task.prompts(self.fitted)
         )
         head = fit_head(self.task, examples, None, 0)
-        return self.normalized(head.predict(self.queries.load(), self.task.prompts(self.unseen)))
+        return self.score(head.predict(self.queries.load(), self.task.prompts(self.unseen)))
 
     def beside_scikit_learn(self) -> dict[str, Any]:
         predictions = tuned_predictions(
             self.features.load(), self.task.targets(self.fitted), self.queries.load(), self.task.metric()
         )
-        ours, theirs = self.ours(), {name: self.normalized(values) for name, values in predictions.items()}
+        ours = self.anchors.normalize(self.ours())
+        theirs = {name: self.anchors.normalize(self.score(values)) for name, values in predictions.items()}
         figures = {"EMMA": ours, **theirs, "Margin": ours - max(theirs.values())}
         return {"Task": self.task.id, **{name: figure(value) for name, value in figures.items()}}
 
@@ -78,7 +78,9 @@ def leak() -> Rows:
     for data in (Release.open(release(name)) for name in ("v0.1", "v0.2-additions")):
         for task in data.manifest.tasks:
             with Encoder(load_backbone(Leak(data, task)), Pool(1), False, BATCH_SIZE, progress) as encoder:
-                yield {"Task": task, "Normalized": figure(Fold.first(data, task, encoder).ours())}
+                fold = Fold.first(data, task, encoder)
+                score = fold.ours()
+            yield {"Task": task, "Score": figure(score), "Normalized": figure(fold.anchors.normalize(score))}
 
 
 def margins(backbone: str) -> list[dict[str, Any]]:

@@ -88,6 +88,14 @@ def pretraining() -> Rows:
         }
 
 
-def controls() -> Rows:
-    for row in json.loads(emma("controls", "--data", release("v0.1"), "--json", check=False)):
+def _controls(name: str) -> Rows:
+    for row in json.loads(emma("controls", "--data", release(name), "--json", check=False)):
         yield row | {"value": figure(row["value"]), "limit": figure(row["limit"])}
+
+
+def controls() -> Rows:
+    return _controls("v0.1")
+
+
+def controls_v02() -> Rows:
+    return _controls("v0.2-additions")
