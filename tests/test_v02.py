@@ -1,9 +1,8 @@
 """Beams, captions and questions go through every command."""
 
-import json
-
 import pyarrow.parquet as pq
 import pytest
+from ruamel.yaml import YAML
 
 from emma.datasets import EMMADataset, dump_recipe, generate
 from emma.harness import evaluate
@@ -64,15 +63,20 @@ def test_secondary_figures_are_reported(additions):
 
 
 def test_inspect_shows_reference_and_predicted_text(additions):
-    scene = emma_json("inspect {} EMMA-S2T-mini-06500000 --run {}", additions / "data", additions / "run")
-    (said,) = scene["predictions"].values()
-    assert len(scene["labels"]["caption"]) == 3 and stated_facts(said["E-S2T-CAP"])
-    assert (
-        len(json.loads(said["E-S2T-QA"]))
-        == len(scene["labels"]["answer"])
-        == len(scene["labels"]["question"])
-        == 4
-    )
+    command = ("inspect {} EMMA-S2T-mini-06500000 --run {}", additions / "data", additions / "run")
+    scene = emma_json(*command)
+    labels, (said,) = scene["labels"], scene["predictions"].values()
+    assert len(labels["caption"]) == 3 and stated_facts(said["E-S2T-CAP"])
+    assert len(said["E-S2T-QA"]) == len(labels["answer"]) == len(labels["question"]) == 4
+    text = emma(*command).stdout
+    assert YAML().load(text) == scene
+    # Each sentence stands whole on its line, where grep finds it.
+    assert all(sentence in text for sentence in (*labels["caption"], *labels["question"], said["E-S2T-CAP"]))
+
+
+def test_inspect_says_why_a_training_scene_has_no_prediction(additions):
+    shown = emma("inspect {} EMMA-S2T-mini-06000000 --run {}", additions / "data", additions / "run")
+    assert "only the scenes that it scores" in shown.stderr
 
 
 def test_text_follows_the_realized_scene_and_answers_are_balanced():

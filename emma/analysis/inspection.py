@@ -1,5 +1,6 @@
 """What a release holds, and what one of its scenes looks like."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from emma.scoring.scorer import out_of_fold
 
 _CLASS_LABELS = {spec.label for spec in TASK_SPECS.values() if spec.label_kind == "class"}
 _LIST_LABELS = {label for spec in TASK_SPECS.values() if spec.label_kind == "list" for label in spec.labels}
+
+log = logging.getLogger(__name__)
 
 
 def count_scenes(release: Release) -> list[dict[str, Any]]:
@@ -87,5 +90,9 @@ def inspect_scene(release: Release, scene_id: str, runs: Sequence[StrPath] = ())
         for item in open_predictions(run, release.folder).bundles:
             scenes, _, chosen = out_of_fold(item.frame, item.predictions)
             for cell in chosen[scenes.scene_ids == scene_id].tolist():
-                own[item.frame.key] = cell
+                own[item.frame.key] = item.frame.task.parsed(cell)
+        if not own:
+            log.warning(
+                "%s has no prediction for %s: a run predicts only the scenes that it scores.", run, scene_id
+            )
     return InspectedScene(found, manifest, labels, predictions)

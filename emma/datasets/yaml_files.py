@@ -2,6 +2,7 @@
 
 import io
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -72,10 +73,10 @@ def _plain(node: Any, place: Place, where: str, path: Path, lines: dict[Place, s
     return None
 
 
-def to_yaml(content: dict[str, Any]) -> str:
+def to_yaml(content: dict[str, Any], *, line_per_value: bool = False) -> str:
     yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style = None
-    yaml.width = 100
+    yaml.default_flow_style = False if line_per_value else None
+    yaml.width = sys.maxsize if line_per_value else 100
     yaml.representer.sort_base_mapping_type_on_output = False
     stream = io.StringIO()
     yaml.dump(content, stream)

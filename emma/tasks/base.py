@@ -83,6 +83,10 @@ class Task(ABC):
         """A head's decisions as a bundle's column."""
         return decisions.astype(float)
 
+    def parsed(self, cell: Any) -> Any:
+        """A bundle's cell as a plain value."""
+        return cell
+
     def fault(self, cell: Any) -> str | None:
         """Why a bundle's text cell is not a valid prediction, if it is not."""
         return None

@@ -51,12 +51,15 @@ class _Standard(Task):
         return [[self.classes[code] for code in row if code != PADDING] for row in codes.tolist()]
 
 
-def _parsed_list(cell: str) -> list[Any] | None:
-    try:
-        value = json.loads(cell)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, list) else None
+class _Listing(_Standard):
+    """A prediction is a JSON list."""
+
+    def parsed(self, cell: Any) -> list[Any] | None:
+        try:
+            value = json.loads(cell)
+        except (ValueError, RecursionError):
+            return None
+        return value if isinstance(value, list) else None
 
 
 class AngleOfArrival(_Standard):
@@ -104,8 +107,8 @@ class Modulation(_Classification):
     usual_size = 17
 
 
-class BestBeam(_Standard):
-    """A prediction is a JSON list of three beams, the best first."""
+class BestBeam(_Listing):
+    """Three beams, the best first."""
 
     id = TaskID.E_CH_BEAM
     usual_size = 32
@@ -121,7 +124,7 @@ class BestBeam(_Standard):
         return np.array([json.dumps(row) for row in decisions.tolist()], object)
 
     def fault(self, cell: Any) -> str | None:
-        beams = _parsed_list(cell)
+        beams = self.parsed(cell)
         if beams and len(beams) <= 3 and all(type(beam) is int and 0 <= beam < self.size for beam in beams):
             return None
         return f"not a list of one to three beams below {self.size}"
@@ -160,8 +163,8 @@ class Caption(_Standard):
         return {"chrf": chrf(cells, self.references(dataset))}
 
 
-class QuestionAnswering(_Standard):
-    """A prediction is a JSON list with an answer to each of the scene's questions."""
+class QuestionAnswering(_Listing):
+    """An answer to each of the scene's questions."""
 
     id = TaskID.E_S2T_QA
     usual_size = 17
@@ -191,7 +194,7 @@ class QuestionAnswering(_Standard):
         return np.array([json.dumps(answers) for answers in self.names(decisions)], object)
 
     def fault(self, cell: Any) -> str | None:
-        answers = _parsed_list(cell)
+        answers = self.parsed(cell)
         return (
             None
             if answers is not None and all(a in self.classes for a in answers)

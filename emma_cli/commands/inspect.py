@@ -48,13 +48,11 @@ def command(
         from emma.analysis.scene_plot import plot_scene
 
         plot_scene(scene, plot)
-    payload = {
-        **scene.manifest.model_dump(mode="json"),
-        "labels": scene.labels,
-        **({"predictions": scene.predictions} if runs else {}),
-    }
+    about = scene.manifest.model_dump(mode="json")
+    said = {"labels": scene.labels, **({"predictions": scene.predictions} if runs else {})}
+    payload, text = about | said, to_yaml(about) + to_yaml(said, line_per_value=True)
     flat = Table(
         ["field", "value"],
         [[key, value if isinstance(value, str) else json.dumps(value)] for key, value in payload.items()],
     )
-    destination.emit(flat, payload=payload, text=printable(to_yaml(payload), keep="\n"))
+    destination.emit(flat, payload=payload, text=printable(text, keep="\n"))
