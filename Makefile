@@ -2,7 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EMMA := $(BIN)/emma
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
+# Bytecode on all cores, where pip takes one. Some packages ship files that only a newer Python can compile.
+COMPILE := $(BIN)/python -m compileall -qq -j0 -x '/tests/|/transformers/models/' .venv/lib || true
 
 .PHONY: demo test lint generated evidence benchmarks
 .DELETE_ON_ERROR:
@@ -38,11 +40,13 @@ benchmarks: .venv/.dev .peers/.installed
 .venv/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -e .
+	$(COMPILE)
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) -e '.[dev]'
+	$(COMPILE)
 	touch .venv/.base $@
 
 # torchsig's requirements would change the development set, so it has an environment of its own.
