@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from emma.datasets import generate
 from sealing import sealed  # noqa: F401
-from support import TINY, emma, small_recipe, text_steps
+from support import MINI_STEPS, TINY, emma, small_recipe, text_steps
 
 
 @pytest.fixture(scope="session")
@@ -77,8 +77,8 @@ def mini(once):
     """A folder with the `mini` suite as `data`, and `classical` on it as `run`. Not to be changed."""
 
     def fill():
-        emma("generate mini -o data")
-        emma("eval --data data --backbone classical -o run")
+        for line in MINI_STEPS:
+            emma(line.removeprefix("emma "))
 
     return once("mini", fill)
 

@@ -17,7 +17,7 @@ import pytest
 from emma.analysis.query import VIEWS
 from emma.schemas import TASK_SPECS
 from emma_cli.reference import contexts
-from support import ROOT, emma, shell, write
+from support import MINI_STEPS, ROOT, emma, shell, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 WRITTEN = [page for page in PAGES if page.name != "commands.md"]
@@ -40,8 +40,7 @@ def run_line(line):
     ids=lambda page: page.name,
 )
 def test_a_pages_commands_run(page, mini):
-    if page.name != "README.md":
-        shutil.copytree(mini, ".", dirs_exist_ok=True, copy_function=os.link)
+    shutil.copytree(mini, ".", dirs_exist_ok=True, copy_function=os.link)
     for language, text in blocks(page):
         if name := re.match(r"# (\S+\.\w+)\n", text):
             write(name[1], text)
@@ -49,7 +48,13 @@ def test_a_pages_commands_run(page, mini):
             shell([sys.executable, "-c", text])
         elif language == "sh":
             for line in re.sub(r"\\\n| +# .*", "", text).splitlines():
-                run_line(line)
+                if line not in MINI_STEPS:  # The fixture has run those, word for word.
+                    run_line(line)
+
+
+def test_the_readme_starts_with_the_steps_that_every_page_builds_on():
+    steps = dict(blocks(PAGES[0]))["sh"].splitlines()
+    assert tuple(line.partition("#")[0].strip() for line in steps[:2]) == MINI_STEPS
 
 
 def test_every_command_is_shown_in_the_manual():

@@ -182,12 +182,10 @@ def test_replay_refuses_other_weights_and_other_scores(chain):
 
 
 @needs_x86
-def test_classical_replays_on_another_cpu(mini):
-    emma("eval --data {} --backbone classical --task E-LOC-AOA -o run", mini / "data")
-    shell(
-        [EMMA, "replay", "run", "--data", mini / "data", "--backbone=classical", "-o", "replay"],
-        env=OTHER_CPU,
-    )
+def test_classical_replays_on_another_cpu():
+    generate(small_recipe(train=400, dev=100, samples=1024), "data")
+    emma("eval --data data --backbone classical --task E-LOC-AOA -o run")
+    shell("emma replay run --data data --backbone classical -o replay", env=OTHER_CPU)
     assert max(read_json("replay/replay.json")["differences"].values()) <= 1e-6
 
 
