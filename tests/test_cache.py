@@ -14,7 +14,18 @@ from emma.harness import evaluate, load_backbone
 from emma.harness.encoding import Encoder
 from emma.parallel import Pool, silent
 from models import Logged
-from support import EMMA, MODELS, contents, emma, emma_json, flip_byte, small_recipe, wait_until, write
+from support import (
+    EMMA,
+    MODELS,
+    brief_fits,
+    contents,
+    emma,
+    emma_json,
+    flip_byte,
+    small_recipe,
+    wait_until,
+    write,
+)
 
 SCENES, PROBES = 180, 10
 EVAL = "eval --data data --backbone model.py:Logged --task E-LOC-AOA"
@@ -35,6 +46,7 @@ def encoded(action):
     return len(log.read_text()) - PROBES
 
 
+@brief_fits()
 def test_a_scene_is_encoded_once_for_all_tasks_folds_and_runs():
     assert encoded(f"{EVAL} --task E-LOC-LOS -o first") == SCENES
     assert encoded(f"{EVAL} --task E-LOC-LOS -o cached") == 0
@@ -42,6 +54,7 @@ def test_a_scene_is_encoded_once_for_all_tasks_folds_and_runs():
     assert contents("first") == contents("cached") == contents("fresh")
 
 
+@brief_fits()
 def test_one_weight_one_option_or_one_line_of_source_misses():
     state = Logged().state_dict()
     torch.save(state, "model.pt")
@@ -72,6 +85,7 @@ def test_a_change_in_an_imported_helper_changes_the_fingerprint():
     assert len(prints) == 2
 
 
+@brief_fits()
 def test_an_object_changed_in_memory_misses():
     model = Logged()
     assert [encoded(lambda: evaluate(model, "data", ["E-LOC-AOA"])) for _ in range(2)] == [SCENES, 0]

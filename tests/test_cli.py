@@ -14,7 +14,7 @@ import pytest
 
 from emma.datasets import dump_recipe
 from emma_cli.reference import contexts, generated_files
-from support import EMMA, ROOT, TINY, emma, emma_json, shell, small_recipe, write
+from support import EMMA, ROOT, TINY, brief_fits, emma, emma_json, shell, small_recipe, write
 
 
 def test_every_help_has_an_example_and_every_command_takes_json():
@@ -105,6 +105,7 @@ def test_fish_completes():
     assert shell(["fish", "--no-config", "-c", script]).stdout.split() == ["classical"]
 
 
+@brief_fits()
 def test_paths_with_spaces_quotes_and_other_alphabets_work_in_every_command(monkeypatch):
     folder = Path("""a b'c"d [1]*Ω 雷達 k=v""").absolute()
     write(folder / "r.yaml", dump_recipe(small_recipe(carriers_hz=[3.5e9])))

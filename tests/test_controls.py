@@ -10,12 +10,12 @@ from emma.datasets import EMMADataset, Release, Scene, dump_recipe, generate, sy
 from emma.errors import FoldError
 from emma.harness import evaluate
 from emma_scenes.scene import Synthesizer
-from support import TINY, emma, emma_json, small_recipe, text_steps, write
+from support import TINY, brief_fits, emma, emma_json, small_recipe, text_steps, write
 
 
 @pytest.fixture
 def plant(monkeypatch):
-    """Pass every generated scene through a function."""
+    """Pass every generated scene through a function. A planted fault is plain enough for brief fits."""
     monkeypatch.setattr(synthesis, "check_drift", lambda rfgen: None)
     original = Synthesizer.scenes
 
@@ -27,7 +27,8 @@ def plant(monkeypatch):
 
         monkeypatch.setattr(Synthesizer, "scenes", scenes)
 
-    return install
+    with brief_fits():
+        yield install
 
 
 def failures(release):
@@ -38,6 +39,7 @@ def fingerprints():
     return small_recipe("FP", 240, 160, transmitters={"count": 4}, receivers={"count": 2}, snr_db=25)
 
 
+@brief_fits()
 def test_sound_data_passes_every_control():
     recipes = [small_recipe(), fingerprints()]
     emma("generate {} {} -o data", *(write(f"{n}.yaml", dump_recipe(r)) for n, r in enumerate(recipes)))
@@ -62,7 +64,7 @@ def test_sound_data_passes_every_control():
 @pytest.mark.parametrize("suite", ["mini", "additions"])
 def test_a_constant_backbone_is_at_the_floor_on_every_task(request, suite):
     data = request.getfixturevalue(suite) / "data"
-    with text_steps(100):
+    with brief_fits(), text_steps(100):
         run = evaluate("emma.analysis.control_features:Constant", data, secondary=False)
     for task, result in run.manifest.scores.results.items():
         assert result.normalized <= 0.05, task

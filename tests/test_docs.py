@@ -10,6 +10,7 @@ import re
 import shlex
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ import pytest
 from emma.analysis.query import VIEWS
 from emma.schemas import TASK_SPECS
 from emma_cli.reference import contexts
-from support import MINI_STEPS, ROOT, emma, shell, write
+from support import MINI_STEPS, ROOT, brief_fits, emma, shell, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 WRITTEN = [page for page in PAGES if page.name != "commands.md"]
@@ -49,7 +50,9 @@ def test_a_pages_commands_run(page, mini):
         elif language == "sh":
             for line in re.sub(r"\\\n| +# .*", "", text).splitlines():
                 if line not in MINI_STEPS:  # The fixture has run those, word for word.
-                    run_line(line)
+                    # The runbook fits and replays heads of its own, and quotes no score.
+                    with brief_fits() if page.name == "holdout.md" else nullcontext():
+                        run_line(line)
 
 
 def test_the_readme_starts_with_the_steps_that_every_page_builds_on():

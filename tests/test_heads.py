@@ -36,15 +36,19 @@ def test_leaked_facts_become_right_captions_and_answers():
         assert task.score(said, task.references(scored)) >= least
 
 
-@pytest.mark.parametrize("task_id", [TaskID.E_LOC_AOA, TaskID.E_LOC_LOS])
-def test_heads_keep_up_with_scikit_learn(mini, task_id):
-    release, model = Release.open(mini / "data"), load_backbone("classical").model
-    plan = release.plan(task_id)
-    task, scenes = TaskRegistry.get(task_id, "v0.1").bound_to(plan), EMMADataset(release, plan.dataset_id)
+@pytest.fixture(scope="module")
+def located(mini):
+    """The location scenes of `mini`, and `classical`'s features of them."""
+    scenes, model = EMMADataset(mini / "data", "EMMA-LOC-mini"), load_backbone("classical").model
     blocks = [block for shard in scenes.shards for block in shard.signals(shard.read(["iq_hash"])["iq_hash"])]
-    features = (
-        torch.stack([model.encode(torch.from_numpy(iq)) for block in blocks for iq in block]).double().numpy()
-    )
+    features = torch.stack([model.encode(torch.from_numpy(iq)) for block in blocks for iq in block])
+    return scenes, features.double().numpy()
+
+
+@pytest.mark.parametrize("task_id", [TaskID.E_LOC_AOA, TaskID.E_LOC_LOS])
+def test_heads_keep_up_with_scikit_learn(mini, located, task_id):
+    plan, (scenes, features) = Release.open(mini / "data").plan(task_id), located
+    task = TaskRegistry.get(task_id, "v0.1").bound_to(plan)
     targets, metric = task.targets(scenes), task.metric()
     ours = fit_head(task, Examples.of(features[:600], targets[:600]), None, 0).predict(features[600:])
     theirs = tuned_predictions(features[:600], targets[:600], features[600:], metric).values()

@@ -17,6 +17,7 @@ from sealing import SCORE, prereg, submit
 from support import (
     MODELS,
     TINY,
+    brief_fits,
     contents,
     edit_cell,
     edit_json,
@@ -32,6 +33,7 @@ HOLDOUT = Path("vault/EMMA-LOC-mini/holdout-00000.parquet")
 RESCORE = "rescore submission --data vault --board board --by second -o audit"
 
 
+@brief_fits()
 def test_four_parties_in_separate_folders(tmp_path, monkeypatch):
     def be(party):
         (tmp_path / party).mkdir(exist_ok=True)

@@ -9,7 +9,17 @@ import sigmf
 from emma.datasets import EMMADataset, dump_recipe, generate
 from emma.harness import BackboneSpec, evaluate
 from recordings import raw, samples
-from support import CAPTURES, TINY, emma, emma_json, needs_captures, read_json, small_recipe, write
+from support import (
+    CAPTURES,
+    TINY,
+    brief_fits,
+    emma,
+    emma_json,
+    needs_captures,
+    read_json,
+    small_recipe,
+    write,
+)
 
 
 def labelled_samples(release):
@@ -49,6 +59,7 @@ def twins():
     return recipe
 
 
+@brief_fits()
 def test_the_gap_reaches_the_row_and_is_rescored(twins):
     result = emma_json("eval --data data --backbone {} --real real -o run", TINY)["scores"]["results"][
         "E-LOC-AOA"

@@ -8,12 +8,12 @@ from emma.datasets import EMMADataset, dump_recipe, generate
 from emma.harness import evaluate
 from emma.metrics.captions import stated_facts
 from forgery import rewrite
-from support import TINY, emma, emma_json, read_json, small_recipe, synthesizer, text_steps, write
+from support import TINY, brief_fits, emma, emma_json, read_json, small_recipe, synthesizer, write
 
 TASKS = ["E-CH-BEAM", "E-S2T-CAP", "E-S2T-QA"]
 
 
-@text_steps(20)
+@brief_fits()
 def test_the_three_tasks_go_through_every_command():
     for name in ("BEAM", "S2T"):
         write(f"{name}.yaml", dump_recipe(small_recipe(name)))
