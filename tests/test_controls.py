@@ -39,7 +39,6 @@ def fingerprints():
     return small_recipe("FP", 240, 160, transmitters={"count": 4}, receivers={"count": 2}, snr_db=25)
 
 
-@brief_fits()
 def test_sound_data_passes_every_control():
     recipes = [small_recipe(), fingerprints()]
     emma("generate {} {} -o data", *(write(f"{n}.yaml", dump_recipe(r)) for n, r in enumerate(recipes)))
@@ -64,7 +63,7 @@ def test_sound_data_passes_every_control():
 @pytest.mark.parametrize("suite", ["mini", "additions"])
 def test_a_constant_backbone_is_at_the_floor_on_every_task(request, suite):
     data = request.getfixturevalue(suite) / "data"
-    with brief_fits(), text_steps(100):
+    with text_steps(100):
         run = evaluate("emma.analysis.control_features:Constant", data, secondary=False)
     for task, result in run.manifest.scores.results.items():
         assert result.normalized <= 0.05, task
