@@ -35,6 +35,17 @@ def run_line(line):
     return shell(f"set -eo pipefail; {line}")
 
 
+def run_block(language, text):
+    if name := re.match(r"# (\S+\.\w+)\n", text):
+        write(name[1], text)
+    elif language == "python":
+        shell([sys.executable, "-c", text])
+    elif language == "sh":
+        for line in re.sub(r"\\\n| +# .*", "", text).splitlines():
+            if line not in MINI_STEPS:  # The fixture has run those, word for word.
+                run_line(line)
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if {"sh", "python"} & dict(blocks(page)).keys()],
@@ -42,17 +53,10 @@ def run_line(line):
 )
 def test_a_pages_commands_run(page, mini):
     shutil.copytree(mini, ".", dirs_exist_ok=True, copy_function=os.link)
-    for language, text in blocks(page):
-        if name := re.match(r"# (\S+\.\w+)\n", text):
-            write(name[1], text)
-        elif language == "python":
-            shell([sys.executable, "-c", text])
-        elif language == "sh":
-            for line in re.sub(r"\\\n| +# .*", "", text).splitlines():
-                if line not in MINI_STEPS:  # The fixture has run those, word for word.
-                    # The runbook fits and replays heads of its own, and quotes no score.
-                    with brief_fits() if page.name == "holdout.md" else nullcontext():
-                        run_line(line)
+    # The runbook fits and replays heads of its own, and quotes no score.
+    with brief_fits() if page.name == "holdout.md" else nullcontext():
+        for language, text in blocks(page):
+            run_block(language, text)
 
 
 def test_the_readme_starts_with_the_steps_that_every_page_builds_on():
