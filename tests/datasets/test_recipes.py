@@ -60,15 +60,13 @@ def validator():
 def test_what_show_prints_is_the_same_recipe_and_fits_the_schema(name, validator):
     text = emma("recipe show {}", name).stdout
     assert hash_of(text) == emma("recipe hash {}", name).stdout
-    validator.validate(YAML(typ="safe").load(text))
-    validator.validate(YAML(typ="safe").load(built_ins()[0][name]))
+    validator.validate(YAML().load(text))
+    validator.validate(YAML().load(built_ins()[0][name]))
 
 
 def test_the_schema_catches_a_mistyped_key():
     with pytest.raises(jsonschema.ValidationError, match="sampels"):
-        jsonschema.validate(
-            YAML(typ="safe").load(BASE.replace("samples", "sampels")), emma_json("schema recipe")
-        )
+        jsonschema.validate(YAML().load(BASE.replace("samples", "sampels")), emma_json("schema recipe"))
 
 
 def test_a_parent_is_found_beside_the_file_and_mappings_merge():
