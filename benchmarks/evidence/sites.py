@@ -19,7 +19,8 @@ from emma.scoring import breakdowns
 from emma.sites import KINDS, Pack
 from emma_cli.output import figure, with_interval
 
-BASELINES = ("classical", "random-cnn", "iq-small", "iq-base")
+_SMALL_BASELINES = ("classical", "random-cnn", "iq-small")
+BASELINES = (*_SMALL_BASELINES, "iq-base")
 _GAP_TASKS = (TaskID.E_LOC_AOA, TaskID.E_LOC_LOS, TaskID.E_ID_DRONE, TaskID.E_ID_FP)
 
 
@@ -38,7 +39,7 @@ def _with_gap(result: TaskResult) -> str:
 def baselines_v03() -> Rows:
     """Normalized scores, each with its OOD gap. This also draws docs/gap.png."""
     tasks = (f"--task={task}" for task in _GAP_TASKS)
-    emma("report", *map(run_v03, BASELINES), "--figure=gap", *tasks, "-o", "docs/gap.png")
+    emma("report", *map(run_v03, _SMALL_BASELINES), "--figure=gap", *tasks, "-o", "docs/gap.png")
     scores = {name: manifest.scores for name, manifest in _runs().items() if manifest.scores}
     yield {"Task": "ood_avg"} | {n: with_interval(s.ood_avg, s.ood_avg_interval) for n, s in scores.items()}
     for task in TaskID:
@@ -88,7 +89,7 @@ def fitting_recipes() -> Rows:
         files.append(FOLDER / f"{name}.yaml")
         files[-1].write_text(dump_recipe(load_recipe(name).model_copy(update={"fitting_recipe": "heads-1"})))
     releases = {"heads-1": release("mini-v0.3-heads-1", "generate", *files), "heads-2": release("mini-v0.3")}
-    for backbone in BASELINES:
+    for backbone in _SMALL_BASELINES:
         row = {"Backbone": backbone}
         for name, data in releases.items():
             results = RunManifest.load(
