@@ -17,6 +17,8 @@ _PROBED = {
     "iq-base": ("iq-base",),
     "iq-base, untrained": ("iq-base", "--option=trained=false"),
 }
+# Twins, named <task>@<dataset>, are left out so that each task counts once.
+_MEANS = "SELECT shots, avg(normalized) AS mean FROM probes WHERE task NOT LIKE '%@%' GROUP BY ALL ORDER BY 1"
 
 
 def _predict(path: Path) -> None:
@@ -55,6 +57,5 @@ def shots() -> Rows:
     names = (f"--name={name}" for name in (*runs, "iq-base"))
     emma("report", *runs.values(), _from_scratch(), *names, "--figure=shots", "-o", "docs/shots.png")
     for name, path in runs.items():
-        query = "SELECT shots, avg(normalized) AS mean FROM probes GROUP BY ALL ORDER BY shots"
-        rows = json.loads(emma("query", query, path, "--json"))
+        rows = json.loads(emma("query", _MEANS, path, "--json"))
         yield {"Backbone": name} | {str(row["shots"] or "all"): figure(row["mean"]) for row in rows}
