@@ -22,6 +22,7 @@ from support import DEMO_STEPS, ROOT, brief_fits, emma, shell, write
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 WRITTEN = [page for page in PAGES if page.name != "commands.md"]
+RUNBOOK = ROOT / "docs/holdout.md"
 
 
 def blocks(page):
@@ -48,13 +49,17 @@ def run_block(language, text):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if {"sh", "python"} & dict(blocks(page)).keys()],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] if page == RUNBOOK else [])
+        for page in PAGES
+        if {"sh", "python"} & dict(blocks(page)).keys()
+    ],
     ids=lambda page: page.name,
 )
 def test_a_pages_commands_run(page, demo):
     shutil.copytree(demo, ".", dirs_exist_ok=True, copy_function=os.link)
     # The runbook fits and replays heads of its own, and quotes no score.
-    with brief_fits() if page.name == "holdout.md" else nullcontext():
+    with brief_fits() if page == RUNBOOK else nullcontext():
         for language, text in blocks(page):
             run_block(language, text)
 

@@ -40,6 +40,7 @@ def test_the_sweep_gives_the_same_bytes_in_parallel_and_redoes_only_what_changed
     make("parallel", "-q")
 
 
+@pytest.mark.slow
 def test_the_auditors_script_checks_an_open_board_and_a_closed_one(sealed):
     command = [AUDIT, "board", "out", "steward.key.pub", "second.key.pub"]
     assert (

@@ -56,7 +56,7 @@ def restored(*paths):
             Path(path).write_bytes(content)
 
 
-@pytest.mark.parametrize("name", ["LOC", "S2T"])
+@pytest.mark.parametrize("name", ["LOC", pytest.param("S2T", marks=pytest.mark.slow)])
 @seeded(50)
 @given(data=st.data())
 def test_recipes(name, data):

@@ -1,5 +1,6 @@
 """Each control passes on sound data, and fails on data that is given its fault."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -39,10 +40,12 @@ def fingerprints():
     return small_recipe("FP", 240, 160, transmitters={"count": 4}, receivers={"count": 2}, snr_db=25)
 
 
-def test_sound_data_passes_every_control():
+@pytest.mark.parametrize("fits", [brief_fits, pytest.param(nullcontext, marks=pytest.mark.slow)])
+def test_sound_data_passes_every_control(fits):
     recipes = [small_recipe(), fingerprints()]
     emma("generate {} {} -o data", *(write(f"{n}.yaml", dump_recipe(r)) for n, r in enumerate(recipes)))
-    rows = emma_json("controls --data data")
+    with fits():
+        rows = emma_json("controls --data data")
     assert {row["control"]: row["status"] for row in rows} == {
         **dict.fromkeys(
             (

@@ -51,7 +51,8 @@ def test_golden_hashes_hold_the_revision(name):
 
 
 @needs_x86
-@pytest.mark.parametrize("suite", [pytest.param("v0.2", marks=pytest.mark.slow), "v0.3"])
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", ["v0.2", "v0.3"])
 def test_processes_job_counts_and_another_cpu_without_sionna_give_one_release(suite):
     recipes = [short_copy(name) for name in built_ins()[1][suite]]
     for module in ("sionna", "mitsuba", "drjit"):

@@ -122,6 +122,7 @@ def test_a_killed_run_resumes_from_its_finished_shards():
     assert contents("new")["E-LOC-AOA.parquet"] == contents("run")["E-LOC-AOA.parquet"]
 
 
+@pytest.mark.slow
 def test_parallel_runs_share_a_cache():
     processes = [subprocess.Popen([EMMA, *EVAL.split(), "-o", name]) for name in ("one", "two")]
     assert [process.wait() for process in processes] == [0, 0]

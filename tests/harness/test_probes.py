@@ -79,6 +79,7 @@ def scikit_learn_score(task, head, shots, folder, release):
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains")
+@pytest.mark.slow
 def test_probes_agree_with_scikit_learn(mini):
     release, tasks = Release.open(mini / "data"), ["E-LOC-AOA", "E-LOC-LOS", "E-ID-DRONE"]
     emma("embed --data {} --backbone classical -o embeddings", mini / "data")

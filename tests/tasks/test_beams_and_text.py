@@ -13,6 +13,7 @@ from support import TINY, brief_fits, emma, emma_json, read_json, small_recipe, 
 TASKS = ["E-CH-BEAM", "E-S2T-CAP", "E-S2T-QA"]
 
 
+@pytest.mark.slow
 @brief_fits()
 def test_the_three_tasks_go_through_every_command():
     for name in ("BEAM", "S2T"):

@@ -19,6 +19,7 @@ from emma.tasks import LeaveOneEnvironmentOut, ReadoutHead, Task
 from support import ROOT, edit_json, emma, install, read_json, shell
 
 
+@pytest.mark.slow
 def test_the_example_package_reaches_a_rescored_row(monkeypatch):
     shutil.copytree(ROOT / "plugins/example_task", "example")
     shell([sys.executable, "-m", "pip", "install", "--no-deps", "--target", "site", "./example"])
