@@ -3,7 +3,6 @@
 import io
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from importlib import import_module
@@ -15,7 +14,7 @@ from emma import __version__
 from emma.errors import EmmaError, suggest
 from emma.parallel import keep_heap
 from emma.text import printable
-from emma_cli import config, garbage
+from emma_cli import config, garbage, signals
 
 SECTIONS = {
     "Data": (
@@ -39,14 +38,6 @@ SECTIONS = {
 COMMANDS = [name for names in SECTIONS.values() for name in names]
 _MODULES = {"import": "import_", "eval": "eval_"}
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
-
-
-class _Terminated(KeyboardInterrupt):
-    """SIGTERM, as from a scheduler or `timeout`. It tidies up as Ctrl-C does."""
-
-
-def _terminate(number: int, frame: object) -> None:
-    raise _Terminated
 
 
 class Emma(click.Group):
@@ -96,7 +87,7 @@ class Emma(click.Group):
             ctx.exit(error.exit_code)
         except KeyboardInterrupt as stop:
             click.echo("Interrupted.", err=True)
-            ctx.exit(_TERMINATED if isinstance(stop, _Terminated) else _INTERRUPTED)
+            ctx.exit(_TERMINATED if isinstance(stop, signals.Terminated) else _INTERRUPTED)
         except OSError as error:
             # Python would otherwise try the failed output again on its way out, and complain.
             sys.stdout = io.StringIO()
@@ -123,14 +114,14 @@ def cli() -> None:
 def main() -> None:
     """Run the `emma` command and exit.
 
-    This sets the process's garbage collection, allocator and SIGTERM handler, so a program that wants to keep
+    This sets the process's garbage collection, allocator and signal handling, so a program that wants to keep
     its own calls `cli` instead.
     """
     # Parallel work goes through processes with one thread each; idle BLAS threads only slow start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     garbage.collect_rarely()
     keep_heap()
-    signal.signal(signal.SIGTERM, _terminate)
+    signals.stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
