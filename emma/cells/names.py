@@ -19,8 +19,11 @@ MAX_NAME_LENGTH = 100
 
 _TRUE, _FALSE = {"true", "yes", "y", "t", "1", "1.0", "los"}, {"false", "no", "n", "f", "0", "0.0", "nlos"}
 _FLAGS = {"false", "true"}
-_NO_VALUE = re.compile(r"#[^\W\d][\w/¡¿]*[!?]|#[¡¿]\S+[!?]|#N/?[ABDV]|Err:\d+|n/a|nan|<na>", re.IGNORECASE)
-"""How spreadsheets, in several languages, and data frames write a failed formula or a missing value."""
+_NO_VALUE = re.compile(
+    r"#[^\W\d][\w/¡¿]*[!?]|#[¡¿]\S+[!?]|#N/?[ABDV]|Err:\d+|n/?a|nan|null|<(na|missing|undefined)>|\\N|-|\?",
+    re.IGNORECASE,
+)
+"""How people, spreadsheets in several languages, and programs write a failed formula or a missing value."""
 _NUMPY_SCALAR = re.compile(r"np\.(?:(?:u?int|float)\d+\(([^()]+)\)|str_\('([^'\\]*)'\)|(True|False)_)")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\xad"))
 
@@ -57,7 +60,10 @@ def parse_flag(text: str, column: str, where: str) -> bool:
 def check_name(text: str, column: str, where: str, is_group: bool = False) -> str:
     """The text of a label or a group, unless it marks a missing value or is too long for a group."""
     if _NO_VALUE.fullmatch(text):
-        raise CaptureError(f"{where}: {column} is '{text}', which marks a missing value. Fill it in.")
+        raise CaptureError(
+            f"{where}: {column} is '{text}', which marks a missing value. Fill it in, or rename it if it is "
+            "meant as a name."
+        )
     if is_group and len(text) > MAX_NAME_LENGTH:
         raise CaptureError(f"{where}: {column} is longer than {MAX_NAME_LENGTH} characters.")
     return text
@@ -124,8 +130,6 @@ def unify(cells: Collection[Cell], column: str) -> list[str]:
             )
         if len(places) > 1:
             log.warning("The values %s of %s are taken as one, '%s'.", listed, column, chosen[key])
-        if key in ("na", "null", "-", "?"):
-            log.warning("The value %s of %s is taken as a name, not as missing.", listed, column)
     return [chosen[_folded(name)] for name in names]
 
 

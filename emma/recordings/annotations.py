@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from emma.cells.names import clean
 from emma.errors import CaptureError
 from emma.recordings.formats.source import Annotation, Source
 from emma.recordings.windows import Span, spans_of
@@ -21,26 +22,42 @@ _ONE_LABEL = "and a scene has one label. Filter each signal into a recording of 
 log = logging.getLogger(__name__)
 
 
+def name_of(note: Annotation, where: str) -> str:
+    """What an annotation calls its signal, as a class or as a box's family. Empty if it gives no name."""
+    if label := _text(note.fields.get("core:label")):
+        return label
+    # inspectrum put names in core:description before SigMF had core:label, and others use core:comment.
+    comment, description = (_text(note.fields.get(key)) for key in ("core:comment", "core:description"))
+    if comment and description and comment != description:
+        raise CaptureError(
+            f"{where} has no core:label, and its core:comment '{comment[:60]}' differs from its "
+            f"core:description '{description[:60]}'. Put its name in core:label."
+        )
+    return comment or description
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    return clean(value) if isinstance(value, str) else json.dumps(value)
+
+
 def annotated_spans(source: Source, typed: dict[str, Any], wanted: Mapping[str, Parser]) -> list[Span]:
     """The annotated parts of a source, with the labels `typed` in the index and those `wanted` of each.
 
     Samples that two annotations label differently are left out. It is an error if that takes all of a label's
     samples, or most of those of a signal that is apart in frequency.
     """
-    general = ["core:label", "core:comment"] if len(wanted) == 1 else []
-    keys = {*general, *(f"emma:{name}" for name in wanted)}
-    if general and not any(keys & note.fields.keys() for note in source.annotations):
-        general = ["core:description"]  # Where inspectrum put labels before SigMF had core:label.
     notes, bands = [], []
     for note in sorted(source.annotations, key=lambda note: (note.start, note.stop)):
-        fallback = next((note.fields[key] for key in general if key in note.fields), None)
-        found = {name: note.fields.get(f"emma:{name}", fallback) for name in wanted}
-        where = f"{source.name}, annotation at sample {note.start}"
-        labels = {
-            name: wanted[name](value.strip() if isinstance(value, str) else json.dumps(value), where)
-            for name, value in found.items()
-            if value is not None
-        }
+        where, labels = f"{source.name}, annotation at sample {note.start}", {}
+        for name, parse in wanted.items():
+            if f"emma:{name}" in note.fields or len(wanted) > 1:
+                text = _text(note.fields.get(f"emma:{name}"))
+            else:
+                text = name_of(note, where)
+            if text:
+                labels[name] = parse(text, where)
         notes.append(replace(note, fields=typed | labels))
         bands.append(_band(note))
     labelled, contested = _disjoint([note for note in notes if note.fields and note.start < note.stop])

@@ -57,13 +57,11 @@ class _Recording:
             :1
         ]
         shown = labels.get(f"emma:{self.main_label}")
-        fields = {
-            "core:label": None if shown is None else str(shown),
-            "emma:scene_id": row["scene_id"],
-            **labels,
-        }
-        present = {key: value for key, value in fields.items() if value is not None}
-        self.annotations.append({**start, "core:sample_count": entry.samples, **present})
+        # A missing label stays as null, or an import would take core:label in its place.
+        fields = {"emma:scene_id": row["scene_id"], **labels}
+        if shown is not None:
+            fields = {"core:label": str(shown), **fields}
+        self.annotations.append({**start, "core:sample_count": entry.samples, **fields})
         for label in filter(None, boxed):
             self.annotations += as_annotations(label, start["core:sample_start"], entry.samples, scene)
 

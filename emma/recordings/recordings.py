@@ -117,13 +117,15 @@ def load_recordings(
         read = [_read(index, member, options) for member in members]
         for member, sources in zip(members, read, strict=True):
             for source in sources:
-                _claim(claimed, (source.file_hashes[0], source.member), member, sides, again=False)
+                # Other metadata does not make SigMF's samples another recording.
+                hashes = source.file_hashes[:1] if source.adapter == "sigmf" else source.file_hashes
+                _claim(claimed, (*hashes, source.member), member, sides, again=False)
         for source in (
             read[0] if len(read) == 1 else [as_antennas([item for items in read for item in items])]
         ):
             boxes = None
             if detects:
-                boxes = RecordedBoxes(source, row.number("sample_rate") or source.sample_rate_hz)
+                boxes = RecordedBoxes(source, row, wanted)
                 source = replace(
                     source, annotations=[note for note in source.annotations if not is_box(note)]
                 )

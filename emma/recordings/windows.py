@@ -11,11 +11,11 @@ import numpy as np
 from emma.errors import CaptureError
 from emma.metrics.base import Array
 from emma.recordings.formats.source import Annotation, Source, Stretch, full_scale
+from emma.recordings.levels import Peaks, check_centre, check_integers
 
 _BLOCK_VALUES = 1 << 21
 _IMPLAUSIBLE = 1e12
-_FAINT_FLOAT, _FAINT_INTEGER = 1e-10, 2.0**-15
-"""The second is 16-bit counts that were saved as 32-bit integers."""
+_PROBED_VALUES = 1 << 16
 _NOISE_PERCENTILE = 10
 
 
@@ -74,17 +74,17 @@ def screen(
     spans: Sequence[Span],
     window: int,
     squelch_db: float | None,
-    odd: dict[str, list[str]] | None = None,
+    peaks: Peaks | None = None,
 ) -> tuple[Array, Counter[str]]:
     """A mask of the windows to keep, in the order of `blocks`, and how many are dropped for each reason.
 
     One is `nan` if a value is not finite, and `idle` if it is all zeros or its power is no more than
     `squelch_db` above the noise, which is taken as the 10th percentile of the windows' powers. `short` counts
-    the spans that end in part of a window. If the samples' level suggests another type, the source's name is
-    added to `odd` under a sentence that says so.
+    the spans that end in part of a window. Samples that look like those of another type are refused, and
+    `peaks` is brought up to date.
     """
     powers = bytearray()  # An array for each of millions of short spans would take far more.
-    low, high = np.inf, -np.inf
+    low, high, probed, wanted = np.inf, -np.inf, [], _PROBED_VALUES
     for _, _, windows in blocks(source, spans, window):
         with np.errstate(invalid="ignore", over="ignore"):
             if source.dtype.kind == "f" and np.any((np.abs(windows) > _IMPLAUSIBLE) & np.isfinite(windows)):
@@ -97,13 +97,16 @@ def screen(
                 np.fmin.reduce(windows, None, initial=low),
                 np.fmax.reduce(windows, None, initial=high),
             )
-    if (
-        low <= high
-        and (low or high)
-        and (doubt := _level_doubt(source, float(low), float(high)))
-        and odd is not None
-    ):
-        odd.setdefault(doubt, []).append(source.name)
+        if source.dtype.kind != "f" and wanted > 0:
+            pairs = np.moveaxis(windows[:: max(windows.size // _PROBED_VALUES, 1)], 2, 0).reshape(2, -1)
+            probed.append(pairs[:, :_PROBED_VALUES])
+            wanted -= pairs.size
+    if probed:
+        check_centre(source, float(high))
+        check_integers(source, np.hstack(probed))
+    if peaks is not None and low <= high:
+        peak = float(max(-low, high)), source.name
+        peaks[source.dtype] = max(peaks.get(source.dtype, peak), peak)
     power = np.frombuffer(powers)
     finite = np.isfinite(power)
     threshold = 0.0
@@ -116,20 +119,3 @@ def screen(
         short=sum((span.stop - span.start) % window > 0 for span in spans),
     )
     return keep, dropped
-
-
-def _level_doubt(source: Source, low: float, high: float) -> str | None:
-    """What is odd about samples that range from `low` to `high` of full scale, if anything."""
-    way_out = "as floats, with 0 in the middle and full scale at 1."
-    if source.dtype.kind == "u" and high < -0.5:
-        cause = f"use only the bottom of {source.dtype.name}, whose middle is taken as 0"
-        if source.dtype.itemsize > 2:  # In float32, little or nothing would be left beside that offset.
-            raise CaptureError(f"{source.name}: the samples {cause}. Save them {way_out}")
-        return f"{cause}. If they are counts of fewer bits, save them {way_out}"
-    faint = _FAINT_FLOAT if source.dtype.kind == "f" else _FAINT_INTEGER * (source.dtype.itemsize > 2)
-    if max(-low, high) <= faint:
-        return (
-            f"stay below {faint:.0e} of the full scale of {source.dtype.name}, which a model may take for "
-            f"silence. Check the datatype, or save them {way_out}"
-        )
-    return None

@@ -19,10 +19,12 @@ from emma.metrics.base import Array
 from emma.parallel import Progress, silent
 from emma.primitives import Split
 from emma.recordings.columns import IndexTasks
+from emma.recordings.levels import Peaks, check_peaks
 from emma.recordings.recordings import Recording
 from emma.recordings.windows import blocks, screen
 from emma.schemas.recipe import MAX_ANTENNAS, MAX_SCENES, ArraySpec
 from emma.schemas.release import CaptureSource, DatasetEntry
+from emma.targets.classes import ClassTarget
 
 REVISION = "import-1"
 
@@ -51,15 +53,14 @@ def write_dataset(
     """
     num_rx = _antenna_count(recordings)
     geometry = None if array is None else _geometry(array, num_rx, recordings[0].source.name)
-    kept, dropped, odd = [], Counter[str](), dict[str, list[str]]()
+    kept, dropped, peaks = [], Counter[str](), Peaks()
     with progress("Reading recordings", len(recordings)) as advance:
         for recording in recordings:
-            keep, lost = screen(recording.source, recording.spans, window, squelch_db, odd)
+            keep, lost = screen(recording.source, recording.spans, window, squelch_db, peaks)
             kept.append((recording, keep))
             dropped.update(lost)
             advance(1)
-    for doubt, names in odd.items():
-        log.warning("The samples of %d recordings, such as %s, %s", len(names), min(names), doubt)
+    check_peaks(peaks)
     for reason, count in (+dropped).items():
         log.warning("Dropped %d windows that %s.", count, _REASONS[reason])
     if empty := [item.source.name for item, keep in kept if not keep.any()]:
@@ -73,6 +74,7 @@ def write_dataset(
             f"The recordings of {name} give {total} windows of {window} samples; "
             "check --window and --squelch."
         )
+    _check_nothing_lost(kept, wanted)
 
     capture = CaptureSource(window=window, squelch_db=squelch_db, dropped=dropped)
     entry = _entry(name, recordings, num_rx, geometry, capture)
@@ -91,6 +93,20 @@ def write_dataset(
                 shard.write(islice(rows, shard.count))
                 advance(shard.count)
     return complete_entry(staging, entry, counts)
+
+
+def _check_nothing_lost(kept: Sequence[tuple[Recording, Array]], wanted: IndexTasks) -> None:
+    """Refuse to lose a whole class or group of the index, which would make it another task."""
+    classes = [task.spec.label for task in wanted.tasks if isinstance(task.target, ClassTarget)]
+    for column in (*classes, *(wanted.hold_out or ["group"])):
+        left = {item.row.cells.get(column) for item, keep in kept if keep.any()}
+        for item, _ in kept:
+            if (name := item.row.cells.get(column)) and name not in left:
+                raise CaptureError(
+                    f"{item.row.where}: no scene came from {item.source.name}, nor from any other recording "
+                    f"with the {column} '{name}'. Use a shorter --window, leave out --squelch or "
+                    "--annotations, or remove those rows."
+                )
 
 
 def _geometry(array: Mapping[str, Any], num_rx: int, name: str) -> ArraySpec:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from emma.cells.lists import parse_list
-from emma.cells.names import Cell, Names, class_order, unify
+from emma.cells.names import Cell, Names, check_name, class_order, unify
 from emma.cells.numbers import Notation, parse_number
 from emma.cells.sheets import Sheet
 from emma.errors import CaptureError
@@ -88,6 +88,12 @@ def test_spellings_of_one_name(column, expected, warns, caplog):
     texts = column.split("|")
     assert unify([Cell(text, "here", Notation(texts)) for text in texts], "x") == expected.split("|")
     assert ("are taken as one" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("text", ["NA", "null", "NULL", "-", "?", "\\N", "<undefined>", "#N/A", "NaN"])
+def test_a_mark_of_a_missing_value_is_no_name(text):
+    with pytest.raises(CaptureError, match="marks a missing value"):
+        check_name(text, "x", "here")
 
 
 def test_a_name_is_found_only_where_one_fits():

@@ -183,11 +183,16 @@ def test_a_carrier_that_is_in_doubt_is_named_and_not_taken(stated, caplog):
     assert source.carrier_hz is None and "The column carrier_hz gives it" in caplog.text
 
 
-def test_an_array_keeps_the_settings_of_any_of_its_antennas(caplog):
+def test_an_array_keeps_the_settings_of_any_of_its_antennas_unless_they_differ():
     names = ("a.cu8", "g001_433.92M_250k.cu8", "g001_433.92M_1000k.cu8")
-    array = as_antennas([source_of(rec.raw(name, SIGNAL, "u1")) for name in names])
+    sources = [source_of(rec.raw(name, SIGNAL, "u1")) for name in names]
+    array = as_antennas(sources[:2])
     assert (array.sample_rate_hz, array.carrier_hz) == (250_000, 433_920_000)
-    assert "differ in sample_rate_hz" in caplog.text and "carrier_hz" not in caplog.text
+    with pytest.raises(CaptureError, match="differ in sample rate, 1000000 and 250000 Hz"):
+        as_antennas(sources)
+    tuned = [source_of(rec.sigmf(f"r{hz}", SIGNAL, captures=[{"core:frequency": hz}])) for hz in (9e8, 8e8)]
+    with pytest.raises(CaptureError, match="differ in carrier"):
+        as_antennas(tuned)
 
 
 @pytest.mark.parametrize("factor", [1, 4, 1 << 16])
@@ -197,16 +202,22 @@ def test_counts_in_64_bits_have_the_full_scale_of_16(factor):
 
 
 @pytest.mark.parametrize(
-    ("values", "code", "notice"),
+    ("values", "cause"),
     [
-        (PAIRS.astype("i4"), 0, "stay below 3e-05 of the full scale of int32"),
-        (PAIRS * 1e-20, 0, "stay below 1e-10"),
-        ((PAIRS // 16 + 2048).astype("u2"), 0, "only the bottom of uint16"),
-        ((PAIRS // 16 + 2048).astype("u8"), 3, "only the bottom of uint64"),
+        (PAIRS.astype("i4"), "stay below 3e-05 of the full scale of int32"),
+        (PAIRS * 1e-20, "stay below 1e-10"),
+        ((PAIRS // 16 + 2048).astype("u2"), "only the bottom of uint16"),
+        ((PAIRS // 16 + 2048).astype("u8"), "only the bottom of uint64"),
     ],
 )
-def test_counts_that_are_lost_in_their_type_are_named(values, code, notice):
-    assert notice in imported(rec.npy(values), "--axes sample,iq", code=code)[0].stderr
+def test_counts_that_are_lost_in_their_type_are_refused(values, cause):
+    assert cause in imported(rec.npy(values), "--axes sample,iq", code=3)[0].stderr
+
+
+def test_one_faint_recording_among_others_is_kept():
+    paths = rec.npy(SIGNAL * 1e-12, "faint.npy"), rec.npy(SIGNAL)
+    write("index.csv", "path,group,modulation\n{},a,x\n{},b,y\n".format(*paths))
+    assert len(EMMADataset(import_captures("index.csv", "real", "E-ID-AMC", 256), split="all")) == 2
 
 
 def boxed(*boxes):

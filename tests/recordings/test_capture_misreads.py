@@ -101,11 +101,6 @@ def test_a_gqrx_name_gives_the_type_the_rate_and_the_carrier():
     assert (context.sample_rate_hz, context.carrier_hz) == (960_000, 145_800_000)
 
 
-def test_floats_read_as_integers_bring_a_warning(caplog):
-    read(rec.raw("rec.bin", SIGNAL, "<f4"), datatype="cs16")
-    assert "rec.bin: the samples look like cf32_le" in caplog.text
-
-
 def tar():
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
         archive.add(saved("inner.cs16", PAIRS.tobytes()))
@@ -132,6 +127,19 @@ FOREIGN = {
     "MIDAS": lambda: b"BLUEEEEIIEEE".ljust(512, b"\0") + PAIRS.tobytes(),
     "GNU": lambda: b"\x07\x07\x02\x00\x04strt".ljust(171, b"\x06") + PAIRS.tobytes(),
     "text": lambda: "".join(f"{i},{q}\r\n" for i, q in PAIRS).encode(),
+    **{
+        f"packet {magic:x} {order}": lambda magic=magic, order=order: (
+            struct.pack(f"{order}IHH16x", magic, 2, 4) + PAIRS.tobytes()
+        )
+        for magic in (0xA1B2C3D4, 0xA1B23C4D, 0xA1B2CD34)
+        for order in "<>"
+    },
+    **{
+        f"packet pcapng {order}": lambda order=order: (
+            struct.pack(f"{order}III16x", 0x0A0D0D0A, 28, 0x1A2B3C4D) + PAIRS.tobytes()
+        )
+        for order in "<>"
+    },
     "LFS": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 4\n",
 }
 
@@ -143,6 +151,8 @@ def test_another_format_is_never_read_as_raw_samples(kind):
         with pytest.raises(CaptureError, match=f"{name} is .*{kind.split()[0]}") as refusal:
             read(saved(name, content), datatype=datatype)
         assert "--datatype" not in str(refusal.value)
+    with pytest.raises(CaptureError, match=f"its data is .*{kind.split()[0]}"):
+        read(sigmf("rec", SIGNAL, data=content))
 
 
 @pytest.mark.parametrize("name", ["rec.npy", "rec.npz", "rec.mat", "rec.h5"])
@@ -178,9 +188,11 @@ def test_a_compound_is_read_by_the_names_of_its_fields(names):
         assert np.array_equal(read(rec.hdf5(values), variable="iq"), SIGNAL)
 
 
-def test_a_compound_of_magnitude_and_phase_is_refused():
-    with pytest.raises(CaptureError, match="holds mag and phase"):
-        read(rec.npy(PAIRS.view([("mag", "<i2"), ("phase", "<i2")])))
+def test_a_compound_is_refused_unless_its_fields_are_i_and_q_or_unnamed():
+    assert np.array_equal(read(rec.npy(PAIRS.view("<i2,<i2"))), SIGNAL)
+    for one, other in (("mag", "phase"), ("sin", "cos")):
+        with pytest.raises(CaptureError, match=f"holds {one} and {other}"):
+            read(rec.npy(PAIRS.view([(one, "<i2"), (other, "<i2")])))
 
 
 def with_class(values, code):
@@ -231,14 +243,14 @@ def test_sigmf_collection_without_its_outer_key():
     assert np.array_equal(read(path), samples(5))
 
 
-def test_sigmf_recordings_outside_an_archives_collection_are_named(caplog):
+def test_sigmf_recordings_outside_an_archives_collection_are_refused():
     rec.collection(samples(2))
     sigmf("spare", SIGNAL)
     with tarfile.open("all.sigmf", "w") as archive:
         for path in Path().glob("*.sigmf-*"):
             archive.add(path)
-    assert np.array_equal(read("all.sigmf"), samples(2))
-    assert "spare.sigmf-meta are not in all.sigmf-collection" in caplog.text
+    with pytest.raises(CaptureError, match=r"spare\.sigmf-meta are not in all\.sigmf-collection"):
+        read("all.sigmf")
 
 
 def test_sigmf_captures_past_the_end_are_ignored():
@@ -293,11 +305,16 @@ def test_sigmf_samples_annotated_twice_alike_are_used_once():
     assert np.array_equal(annotated((0, 200, "am"), (30, 256, "am"))[1], SIGNAL)
 
 
-def test_a_recording_that_gives_no_scene_is_named():
+@pytest.mark.parametrize(
+    ("cells", "code", "said"),
+    [("a,x", 0, "No scene came from b.sigmf-meta."), ("a,y", 3, "modulation 'y'"), ("b,x", 3, "group 'b'")],
+)
+def test_a_recording_may_give_no_scene_but_a_class_or_group_may_not(cells, code, said):
     paths = sigmf("a", SIGNAL, annotations=[{"core:sample_start": 0}]), sigmf("b", samples(seed=1))
-    write("index.csv", "path,group,modulation\n{},a,x\n{},b,y\n".format(*paths))
-    result = emma("import index.csv --task E-ID-AMC --window 64 --annotations -o real")
-    assert "No scene came from b.sigmf-meta." in result.stderr
+    write("index.csv", "path,group,modulation\n{},a,x\n{},{}\n".format(*paths, cells))
+    assert (
+        said in emma("import index.csv --task E-ID-AMC --window 64 --annotations -o real", code=code).stderr
+    )
 
 
 def test_one_group_is_named_as_the_reason_that_nothing_can_be_fitted():

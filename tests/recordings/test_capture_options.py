@@ -64,10 +64,14 @@ def test_each_option_of_a_mixed_index_goes_to_its_own_files(caplog):
         rec.sigmf("rec", signals[2]),
         rec.hdf5(interleaved(signals[3], "<i2").T),
     ]
-    release = run([f"{path},a,x" for path in paths], datatype="cs16", variable="iq", axes="iq,sample")
+    options = {"datatype": "cs16", "variable": "iq", "axes": "iq,sample"}
+    rows = [f"{path},a,x" for path in paths]
+    with pytest.raises(CaptureError, match=r"or also for the raw file rec\.bin"):
+        run(rows, **options)
+    release = run([rows[0] + ',"sample,iq"', *rows[1:]], ",axes", **options)
     found = {row.tobytes() for row in rec.joined(release).astype(complex).reshape(4, -1)}
     assert found == {signal.tobytes() for signal in signals}
-    assert "--axes is not applied to 3 of the files, such as rec.bin" in caplog.text
+    assert "--axes is not applied to 2 of the files, such as rec.wav" in caplog.text
 
 
 def test_an_option_that_every_file_overrides_is_refused():

@@ -25,7 +25,7 @@ from support import (
 
 
 def labelled_samples(release):
-    scenes = EMMADataset(release)
+    scenes = EMMADataset(release, split="all")
     columns = [scenes.labels(name) for name in scenes.entry.labels]
     return sorted(
         (scenes.iq(row).tobytes(), *(column[row] for column in columns)) for row in range(len(scenes))

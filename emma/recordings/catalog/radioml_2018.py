@@ -16,6 +16,7 @@ from emma.recordings.catalog import radioml
 from emma.recordings.catalog.entry import Entry, Reading, Request
 from emma.recordings.catalog.locating import only_file
 from emma.recordings.catalog.sampling import examples_stretch
+from emma.recordings.formats.hdf5_storage import files_behind
 from emma.recordings.formats.source import Source
 
 _WINDOW, _EXAMPLES, _BLOCK = 1024, 2_555_904, 1 << 16
@@ -70,12 +71,13 @@ def _read(request: Request) -> Reading:
     except OSError as error:
         raise _refusal(path, f"it does not open as HDF5 ({error})") from error
     _check_layout(path, file)
+    parts = dict.fromkeys(part for name in "XYZ" for part in files_behind(file, name))
     samples, classes, snrs_db = file["X"], _classes(path, file["Y"]), file["Z"][:].ravel()
     levels_db = np.unique(snrs_db)
     if not np.isin(levels_db, range(-20, 32, 2)).all():
         raise _refusal(path, "Z holds other values than the even SNRs from -20 to 30 dB")
     with request.progress(f"Hashing {path.name}", 1) as advance:
-        hashes = [hash_file(path)]
+        hashes = [hash_file(part) for part in (path, *parts)]
         advance(1)
     stretch = examples_stretch(len(samples), _WINDOW, lambda rows: samples[rows].transpose(0, 2, 1))
     source, cells = Source("hdf5", str(path), hashes, 1, samples.dtype, [stretch]), {}

@@ -1,6 +1,5 @@
 """NumPy, MATLAB and HDF5 arrays as recordings."""
 
-import logging
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,8 +29,6 @@ _USUAL = {1: ["sample"], 2: ["antenna", "sample"], 3: ["scene", "antenna", "samp
 _BLOCK_BYTES = 1 << 20
 _KEPT_BYTES = 128 << 20
 _FILL_RUN = 16
-
-log = logging.getLogger(__name__)
 
 
 def read_npy(path: Path, options: ReadOptions) -> list[Source]:
@@ -79,10 +76,12 @@ def _field_order(path: Path, names: tuple[str, ...]) -> tuple[str, str]:
         one, other = real.lower(), imaginary.lower()
         if other.startswith(("q", "im")) or other.endswith(("_q", "imag")) or (one[0], other) == ("r", "i"):
             return real, imaginary
-    if any(name.lower().startswith(("mag", "amp", "abs", "pha", "ang", "time")) for name in names):
-        raise CaptureError(f"{path} holds {' and '.join(names)}, not I and Q. Save it as complex numbers.")
-    log.warning("%s: the field %s is taken as I, and %s as Q.", path, *names)
-    return names[0], names[1]
+    if names == ("f0", "f1"):  # NumPy's names for fields that have none, so these are interleaved pairs.
+        return "f0", "f1"
+    raise CaptureError(
+        f"{path} holds {' and '.join(names)}, which are not named as I and Q. "
+        "Save it as complex numbers, or name its fields real and imag."
+    )
 
 
 def _likely_axes(shape: tuple[int, ...]) -> list[str]:
@@ -120,6 +119,12 @@ def _default_axes(path: Path, shape: tuple[int, ...], is_complex: bool, by_row: 
 
 
 def _name_axes(path: Path, shape: tuple[int, ...], is_complex: bool, options: ReadOptions) -> list[str]:
+    if len(shape) > len(AXES) - is_complex:
+        raise CaptureError(
+            f"{path} has shape {shape}, but beside I and Q, EMMA reads at most three axes: scene, antenna "
+            "and sample. Drop axes of length 1 with numpy.squeeze, or merge two with numpy.reshape, such "
+            "as transmit and receive antennas."
+        )
     given = parse_axes(options.axes)
     axes = list(given) or _default_axes(path, shape, is_complex, options.by_row)
     if len(axes) != len(shape) or "sample" not in axes:
@@ -230,4 +235,5 @@ def array_source(path: Path, stored: StoredArray, options: ReadOptions) -> Sourc
     stretches = OnDemand(
         sizes.get("scene", 1), lambda scene: Stretch(length, partial(read, scene), scene * length)
     )
-    return Source(stored.adapter, str(path), [hash_file(path)], num_rx, dtype, stretches, stored.name)
+    hashes = [hash_file(file) for file in (path, *stored.other_files)]
+    return Source(stored.adapter, str(path), hashes, num_rx, dtype, stretches, stored.name)

@@ -13,6 +13,7 @@ import numpy as np
 
 from emma.errors import CaptureError, suggest
 from emma.metrics.base import Array
+from emma.recordings.formats.hdf5_storage import array_names, files_behind
 from emma.recordings.formats.tuning import setting_of
 
 Fetch = Callable[[tuple[Any, ...]], Array]
@@ -20,6 +21,10 @@ Fetch = Callable[[tuple[Any, ...]], Array]
 _MATLAB_OBJECT = (
     "{}: {} is a MATLAB object, such as a string, categorical or table, which only MATLAB can read. "
     "Save it as numbers, or through cellstr."
+)
+_STRUCTS = (
+    "{}: {} belongs to a struct array, with a struct for each record. Save the field that you need as one "
+    "array, as in x = cat(3, records.csi)."
 )
 
 
@@ -37,6 +42,8 @@ class StoredArray:
     """The names of all arrays in the file."""
     attributes: Sequence[tuple[str, Any]] = ()
     """The HDF5 attributes of the array and of the groups around it that may be a receiver's settings."""
+    other_files: Sequence[Path] = ()
+    """The further files that hold its values, which HDF5 allows."""
 
 
 def choose(path: Path, wanted: str | None, names: Iterable[str]) -> str:
@@ -97,19 +104,22 @@ def open_hdf5(path: Path, wanted: str | None, scratch: Path) -> StoredArray:
 
     # MATLAB writes its axes in reverse; they are named here as MATLAB shows them.
     adapter, order = ("matlab", -1) if path.suffix.lower() == ".mat" else ("hdf5", 1)
-    names: list[str] = []
     with h5py.File(path) as file:
-        file.visititems(lambda name, item: names.append(name) if hasattr(item, "shape") else None)
-        name = choose(path, wanted, (name for name in names if not name.startswith("#")))
-        item = file[name]
+        names = list(array_names(file))
+        if wanted is None and len({file.get(name) for name in names}) == 1:
+            wanted = names[0]  # Links may give the only array several names.
+        name = choose(path, wanted, names)
+        other_files, item = files_behind(file, name), file[name]
         shape, chunks, kind = item.shape[::order], item.chunks, item.attrs.get("MATLAB_class")
         if kind in (b"char", "char"):
             return _in_memory(name, np.array([_from_utf16(row) for row in item[()].T]))
         if kind in (b"cell", "cell"):
-            cells = [_cell_73(file[reference]) for reference in item[()].T.flat]
+            cells = [_cell_73(item.file[reference]) for reference in item[()].T.flat]
             return _in_memory(name, _from_cells(path, name, cells).reshape(shape))
         if "MATLAB_object_decode" in item.attrs and kind not in (b"logical", "logical"):
             raise CaptureError(_MATLAB_OBJECT.format(path, name))
+        if adapter == "matlab" and h5py.check_ref_dtype(item.dtype):
+            raise CaptureError(_STRUCTS.format(path, name))
         owners = [item, *(file[str(group)] for group in PurePosixPath("/", name).parents)]
         attributes = [(key, owner.attrs[key]) for owner in owners for key in owner.attrs if setting_of(key)]
 
@@ -118,7 +128,9 @@ def open_hdf5(path: Path, wanted: str | None, scratch: Path) -> StoredArray:
             values: Array = np.asarray(file[name][index[::order]])
         return values if order == 1 else values.T
 
-    return StoredArray(adapter, name, shape, fetch, chunks and chunks[::order], names, attributes)
+    return StoredArray(
+        adapter, name, shape, fetch, chunks and chunks[::order], names, attributes, other_files
+    )
 
 
 def _from_utf16(codes: Array) -> str:
@@ -128,13 +140,17 @@ def _from_utf16(codes: Array) -> str:
 def _cell_73(item: Any) -> Array:
     if item.attrs.get("MATLAB_empty"):  # Such an array holds its shape in place of values.
         return np.empty(0)
+    if not hasattr(item, "shape"):  # A struct, which is no value.
+        return np.empty(1, object)
     is_text = item.attrs.get("MATLAB_class") in (b"char", "char")
     return np.array([_from_utf16(row) for row in item[()].T] if is_text else item[()])
 
 
 def _from_cells(path: Path, name: str, cells: list[Array]) -> Array:
     if any(cell.size > 1 or cell.dtype.kind not in "Ubiuf" for cell in cells):
-        raise CaptureError(f"{path}: {name} is a cell array of arrays. Save it as one array, with cat.")
+        raise CaptureError(
+            f"{path}: {name} is a cell array of arrays or structs. Save the values as one array, with cat."
+        )
     return np.array([cell.item() if cell.size else "" for cell in cells], object)
 
 
@@ -172,8 +188,10 @@ def open_matlab(path: Path, wanted: str | None, scratch: Path) -> StoredArray:
     # MATLAB stores whole doubles as integers. SciPy's `mat_dtype` undoes that, but drops imaginary parts.
     variable = name.split("/")[0]
     declared, values = load(variable, True)[name].dtype, load(variable, False)[name]
-    if isinstance(values, MatlabOpaque) or not isinstance(values, np.ndarray) or declared.names:
+    if isinstance(values, MatlabOpaque) or not isinstance(values, np.ndarray):
         raise CaptureError(_MATLAB_OBJECT.format(path, name))
+    if declared.names:
+        raise CaptureError(_STRUCTS.format(path, name))
     if declared.kind == "O":
         return _in_memory(name, _from_cells(path, name, list(values.flat)).reshape(values.shape))
     if values.dtype.kind != "c":

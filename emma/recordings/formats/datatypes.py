@@ -1,6 +1,5 @@
 """The names of sample types, and whether a file's bytes bear its type out."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from emma.errors import CaptureError
+from emma.metrics.base import Array
 
 Q11 = "sc16q11"
 """bladeRF's 16-bit integers, whose full scale is 2048."""
@@ -32,8 +32,6 @@ _KINDS = {
 }
 _PROBED_WORDS = 1 << 14
 
-log = logging.getLogger(__name__)
-
 
 def component_type(datatype: str, name: object) -> np.dtype[Any]:
     """The NumPy type of I or Q alone, for SigMF's `ci16_le` or NumPy's `complex64`. Errors cite `name`."""
@@ -49,22 +47,29 @@ def component_type(datatype: str, name: object) -> np.dtype[Any]:
 
 
 def check_bytes(name: object, path: Path, offset: int, size: int, dtype: np.dtype[Any], setting: str) -> None:
-    """Object if samples that are said to be `dtype` look like 32-bit floats.
-
-    That is an error for doubles, and only a warning for integers, of which a loud and steady signal can look
-    the same. `setting` is what stated the type.
-    """
+    """Refuse samples that are said to be `dtype` but look like other floats. `setting` stated the type."""
     if dtype.kind == "f" and dtype.itemsize == 4:
         return
-    # Every other word would be the low half of a double, which is noise or zero.
-    words = np.fromfile(path, "<f4", min(size // 4, _PROBED_WORDS), offset=offset)[
-        dtype.byteorder == ">" :: 2
-    ]
+    content = np.fromfile(path, np.uint8, min(size // 8 * 8, 4 * _PROBED_WORDS), offset=offset)
+    words = content.view("<f4")
+    if dtype.kind == "f":
+        # Every other word would be the low half of a double, which is noise or zero.
+        is_wrong, likely = _are_levels(words[dtype.byteorder == ">" :: 2]), "cf32_le"
+    else:
+        # A steady signal near half of full scale reads as floats too. But a carrier keeps its sign, and
+        # keyed symbols read as floats also from two bytes further on.
+        has_both_signs = np.signbit(words[1::2]).any() and not np.signbit(words[1::2]).all()
+        is_keyed = _are_levels(content[2:-2].view("<f4"), share=0.35)
+        is_wrong, likely = _are_levels(words[1::2]) and has_both_signs and not is_keyed, "cf32_le or cf64_le"
+    if is_wrong:
+        raise CaptureError(
+            f"{name}: the samples look like {likely}, not pairs of {dtype.name}. Correct {setting}. "
+            "If the type is right, save them as a NumPy array."
+        )
+
+
+def _are_levels(words: Array, share: float = 0.99) -> bool:
+    """Whether these floats are many, and this share of a size that samples have. By chance, 0.18 are."""
     with np.errstate(invalid="ignore"):
         levels = np.abs(words[words != 0])
-        if len(np.unique(levels)) < 32 or np.mean((levels > 1e-9) & (levels < 1e5)) < 0.99:
-            return
-    message = f"{name}: the samples look like cf32_le, not pairs of {dtype.name}. Correct {setting}."
-    if dtype.kind == "f":
-        raise CaptureError(message)
-    log.warning("%s", message)
+        return len(np.unique(levels)) >= 32 and bool(np.mean((levels > 1e-9) & (levels < 1e5)) >= share)

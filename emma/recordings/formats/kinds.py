@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from emma.errors import CaptureError
+from emma.recordings.formats.axes import parse_axes
 from emma.recordings.index import IndexRow
 
 SIGMF_ARCHIVES = (".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip")
@@ -81,6 +82,12 @@ def _meant_for(rows: Sequence[IndexRow], option: str, value: str) -> list[Kind]:
     # Any run of bytes can be read along an array's axes, so a raw file would be misread without a sign.
     if option == "axes" and "=" not in value and any(kind in ARRAYS for _, kind in waiting):
         kinds.remove(Kind.RAW)
+        raw = [row for row, kind in waiting if kind is Kind.RAW]
+        if raw and list(parse_axes(value)) == ["iq", "sample"]:
+            raise CaptureError(
+                f"--axes {value} may be meant for the arrays alone, or also for the raw file {raw[0].path}. "
+                f"Give each raw file a cell axes, as at {raw[0].where}: iq,sample or the usual sample,iq."
+            )
     if others := [row for row, kind in waiting if kind not in kinds]:
         log.warning(
             "--%s is not applied to %d of the files, such as %s, which is %s.",

@@ -94,8 +94,11 @@ def _sizes(path: Path, text: str, size: int, value_bytes: int, datatype: str) ->
             f"{path} has {size:,} bytes, which do not fill the axes {text} with {datatype} samples. "
             "Check --axes and --datatype, and that the file is whole."
         )
+    # A header and a last sample that was cut short leave the same size, but a header shifts all samples.
     if spare:
-        log.warning(
-            "%s: the last %d bytes are no whole %s %s, and are left out.", path, spare, datatype, unsized[0]
+        raise CaptureError(
+            f"{path} has {size:,} bytes, which is {spare} more than fill the axes {text} with {datatype} "
+            "samples. If it has a header, remove that, or I and Q may be swapped. If it was only cut short, "
+            f"run `truncate -s {size - spare}` on a copy. Otherwise correct --datatype or --axes."
         )
     return {axis: count or length for axis, count in axes.items()}

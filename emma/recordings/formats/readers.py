@@ -1,7 +1,7 @@
 """Choosing a reader by a file's extension."""
 
-import logging
 import lzma
+import math
 import struct
 import tarfile
 import zipfile
@@ -20,7 +20,7 @@ from emma.recordings.formats import array_files, sigmf_files
 from emma.recordings.formats.kinds import PER_FILE, SIGMF_ARCHIVES, check_applies, kind_of
 from emma.recordings.formats.raw_files import read_raw
 from emma.recordings.formats.signatures import HEADED, recognise
-from emma.recordings.formats.source import ReadOptions, Source
+from emma.recordings.formats.source import Annotation, ReadOptions, Source
 from emma.recordings.formats.wav_files import read_wav
 
 _OWN = {
@@ -34,10 +34,12 @@ _OWN = {
 }
 _MALFORMED = (
     *(OSError, EOFError, ValueError, KeyError, TypeError, AttributeError, IndexError, OverflowError),
+    RuntimeError,  # h5py's, as for links that form a circle.
     *(struct.error, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
-
-log = logging.getLogger(__name__)
+_PLACING = ("core:freq_lower_edge", "core:freq_upper_edge", "core:label")
+_TUNING_TOLERANCE = 1e-4
+"""Receivers may state their own measured rates and carriers, which lie some parts in a million apart."""
 
 
 def _read_archive(path: Path, options: ReadOptions) -> list[Source]:
@@ -106,7 +108,7 @@ def refuse_folder(path: Path) -> None:
 def as_antennas(sources: Sequence[Source]) -> Source:
     """Sources that were recorded together, as the antennas of one array in the order given.
 
-    The name and annotations are the first one's, and each setting is that of the first to state it.
+    The name is the first one's. The annotations are those of all, and the settings must agree.
     """
     first = sources[0]
     for other in sources[1:]:
@@ -120,22 +122,45 @@ def as_antennas(sources: Sequence[Source]) -> Source:
     def read(number: int, start: int, stop: int) -> Array:
         return np.concatenate([source.stretches[number].read(start, stop) for source in sources])
 
+    def carrier_hz(number: int) -> float | None:
+        return _agreed(sources, "carrier", [source.stretches[number].carrier_hz for source in sources])
+
     return replace(
         first,
         file_hashes=[content_hash for source in sources for content_hash in source.file_hashes],
-        sample_rate_hz=_first_stated(sources, "sample_rate_hz"),
-        carrier_hz=_first_stated(sources, "carrier_hz"),
+        sample_rate_hz=_agreed(sources, "sample rate", [source.sample_rate_hz for source in sources]),
+        carrier_hz=_agreed(sources, "carrier", [source.carrier_hz for source in sources]),
         num_rx=sum(source.num_rx for source in sources),
-        stretches=[replace(item, read=partial(read, n)) for n, item in enumerate(first.stretches)],
+        annotations=_merged_annotations(sources),
+        stretches=[
+            replace(item, read=partial(read, number), carrier_hz=carrier_hz(number))
+            for number, item in enumerate(first.stretches)
+        ],
     )
 
 
-def _first_stated(sources: Sequence[Source], setting: str) -> float | None:
-    stated: dict[float, str] = {}
+def _agreed(sources: Sequence[Source], setting: str, values_hz: Sequence[float | None]) -> float | None:
+    stated = [(source.name, value) for source, value in zip(sources, values_hz, strict=True) if value]
+    if not stated:
+        return None
+    first, first_hz = stated[0]
+    for other, other_hz in stated[1:]:
+        if not math.isclose(first_hz, other_hz, rel_tol=_TUNING_TOLERANCE):
+            raise CaptureError(
+                f"{other} and {first} differ in {setting}, {other_hz:.12g} and {first_hz:.12g} Hz, so they "
+                "are not one array. Correct their names or metadata, or list them as separate recordings."
+            )
+    return first_hz
+
+
+def _merged_annotations(sources: Sequence[Source]) -> list[Annotation]:
+    """Those of every antenna, but for any that an earlier antenna has too."""
+
+    def key(note: Annotation) -> tuple[object, ...]:
+        return note.start, note.stop, *(str(note.fields.get(name)) for name in _PLACING)
+
+    merged: list[Annotation] = []
     for source in sources:
-        if value := getattr(source, setting):
-            stated.setdefault(value, source.name)
-    if len(stated) > 1:
-        listed = " and ".join(f"{name} ({value:.12g})" for value, name in stated.items())
-        log.warning("%s are antennas of one array, but differ in %s. The first is taken.", listed, setting)
-    return next(iter(stated), None)
+        earlier = set(map(key, merged))
+        merged += [note for note in source.annotations if key(note) not in earlier]
+    return merged

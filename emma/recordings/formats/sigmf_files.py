@@ -24,6 +24,7 @@ from emma.errors import CaptureError
 from emma.files import read_limited
 from emma.hashing import PREFIX, hash_bytes
 from emma.recordings.formats.datatypes import check_bytes, component_type
+from emma.recordings.formats.signatures import recognise_bytes
 from emma.recordings.formats.source import Annotation, ReadOptions, Source, Stretch, interleaved
 from emma.recordings.formats.tuning import hertz
 
@@ -114,9 +115,9 @@ def read_archive(path: Path, options: ReadOptions) -> tuple[list[Source], bool]:
         by_name = {meta.stem: meta for meta in metas}
         streams = [by_name[stream] for stream in _streams(text(collection))]
         if others := [str(meta) for meta in metas if meta not in streams]:
-            log.warning(
-                "%s: %s are not in %s, and are left out. Unpack the archive to list them.",
-                *(path, ", ".join(others), collection.name),
+            raise CaptureError(
+                f"{path}: {', '.join(others)} are not in {collection.name}, and would be left out. "
+                "Unpack the archive, and list its collections and recordings in the index."
             )
         return [source(meta) for meta in streams], True
     return [source(meta) for meta in metas], False
@@ -139,8 +140,11 @@ def _source(name: str, text: bytes, locate: Callable[[str | None], _Bytes]) -> S
     first_index = int(about.get("core:offset", 0))
     size = data.size - int(about.get("core:trailing_bytes", 0))
     captures, samples = metadata.get_captures() or [{}], _Bytes(data.path, data.offset, size)
-    stretches = _stretches(name, captures, first_index, samples, dtype, num_rx)
     header = int(captures[0].get("core:header_bytes", 0))
+    is_from_start = not header and int(captures[0].get("core:sample_start", 0)) <= first_index
+    if is_from_start and (found := recognise_bytes(data.path, data.offset, size)):
+        raise CaptureError(f"{name}: its data is {found[0]}, not plain samples. {found[1]}")
+    stretches = _stretches(name, captures, first_index, samples, dtype, num_rx)
     check_bytes(name, data.path, data.offset + header, max(size - header, 0), dtype, "core:datatype")
     annotations = []
     for fields in metadata.get_annotations():
@@ -193,7 +197,11 @@ def _stretches(
         log.warning("%s: %d captures start past the end of the samples.", name, len(starts) - count)
     total, spare = divmod(data.size - sum(headers[:count]), sample_bytes)
     if spare:
-        log.warning("%s: the last %d bytes are no whole sample; check core:datatype.", name, spare)
+        raise CaptureError(
+            f"{name}: the data has {spare} bytes more than fill whole samples. If it has a header, state its "
+            "size as the capture's core:header_bytes, or I and Q may be swapped. If it was only cut short, "
+            f"add {spare} to core:trailing_bytes. Otherwise correct core:datatype or core:num_channels."
+        )
     stops = [min(stop, total) for stop in (*starts[1:], total)]
     if starts[0] > 0:
         log.warning("%s: no capture covers the first %d samples; they are left out.", name, starts[0])

@@ -18,6 +18,7 @@ _PICKLE = (
     "EMMA does not open it, since a pickle can run code. Save its arrays with numpy.savez.",
 )
 _SDRIQ = ("an SDRangel .sdriq recording", "EMMA does not read that format. Record or convert it to WAV.")
+_PACKETS = ("a packet capture", "Extract the samples from its packets, and save them as a NumPy array.")
 _STRIP = "Remove the header, or describe the file in SigMF metadata with core:dataset and core:header_bytes."
 HEADED = "a file with a header of text"
 _TEXT = rb"(\xef\xbb\xbf)?[\t\r\n -~]"
@@ -36,6 +37,7 @@ _BY_OPENING = {
     rb"BZh[1-9]1AY&SY": ("a bzip2 file", _UNPACK),
     rb"\xfd7zXZ\x00": ("an xz file", _UNPACK),
     rb"\x28\xb5\x2f\xfd": ("a Zstandard file", _UNPACK),
+    rb"\x04\x22\x4d\x18": ("an LZ4 file", _UNPACK),
     rb"7z\xbc\xaf\x27\x1c": ("a 7-Zip archive", _UNPACK),
     rb"Rar!\x1a\x07": ("a RAR archive", _UNPACK),
     rb".{257}ustar": ("a tar archive", f"{_UNPACK} SigMF's archives must end in .sigmf."),
@@ -56,24 +58,37 @@ _BY_OPENING = {
     rb"FORM.{4}AIF[FC]|\.snd\x00\x00|caff\x00\x01": ("an audio file with a header", "Convert it to WAV."),
     rb"PAR1": ("a Parquet file", _CONVERT),
     rb"fLaC|OggS": ("a compressed audio file", "Convert it to WAV."),
-    rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x0a\x0d\x0d\x0a.{4}\x4d\x3c": ("a packet capture", _CONVERT),
+    # pcap with microseconds, with nanoseconds or in Kuznetzov's form, and pcapng, in both byte orders.
+    rb"(\xd4\xc3|\x4d\x3c|\x34\xcd)\xb2\xa1|\xa1\xb2(\xc3\xd4|\x3c\x4d|\xcd\x34)": _PACKETS,
+    rb"\x0a\x0d\x0d\x0a.{4}(\x4d\x3c|\x1a\x2b)|(bt)?snoop\x00": _PACKETS,
     rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the file itself with `git lfs pull`."),
 }
-_BY_EXTENSION = {".sdriq": _SDRIQ, **dict.fromkeys((".pkl", ".pickle", ".joblib", ".pt", ".pth"), _PICKLE)}
+_BY_EXTENSION = {
+    ".sdriq": _SDRIQ,
+    **dict.fromkeys((".pkl", ".pickle", ".joblib", ".pt", ".pth"), _PICKLE),
+    **dict.fromkeys((".pcap", ".pcapng"), _PACKETS),
+}
 
 
 def recognise(path: Path) -> tuple[str, str] | None:
     """What the file at `path` is, and a sentence on how to import it. None if it may be raw samples."""
+    return _BY_EXTENSION.get(path.suffix.lower()) or recognise_bytes(path, 0, path.stat().st_size)
+
+
+def recognise_bytes(path: Path, offset: int, size: int) -> tuple[str, str] | None:
+    """Like `recognise`, for the `size` bytes from `offset` on, whatever the file's name."""
+    count = min(max(size, 0), _HEAD_BYTES)
     with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-        file.seek(max(path.stat().st_size - _HEAD_BYTES, 0))
-        tail = file.read(_HEAD_BYTES)
+        file.seek(offset)
+        head = file.read(count)
+        file.seek(max(offset + size - count, 0))
+        tail = file.read(count)
     if tail.endswith(b".") and _opens_as_pickle(head):
         return _PICKLE
     if len(head) >= 32 and zlib.crc32(head[:28]).to_bytes(4, "little") == head[28:32]:
         return _SDRIQ
     found = (kind for opening, kind in _BY_OPENING.items() if re.match(opening, head, re.DOTALL))
-    return _BY_EXTENSION.get(path.suffix.lower()) or next(found, None) or _as_text(head, tail)
+    return next(found, None) or _as_text(head, tail)
 
 
 def _as_text(head: bytes, tail: bytes) -> tuple[str, str] | None:
