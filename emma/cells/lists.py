@@ -13,6 +13,7 @@ _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _ITEM = re.compile(
     rf"""(?:({_QUOTED})|np\.str_\(({_QUOTED})\)|(np\.\w+\([^()]*\)|[^\s,;'"()\[\]]+))(?:\s*[,;]\s*|\s+|$)"""
 )
+_IN_DICTS = re.compile(rf"({_QUOTED})|np\.\w+\(({_QUOTED}|[^()]*)\)|(?<=\}})\s+(?=\{{)")
 
 
 def json_list(cell: Any) -> list[Any] | None:
@@ -22,6 +23,22 @@ def json_list(cell: Any) -> list[Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, list) else None
+
+
+def parse_dicts(text: str) -> list[Any] | None:
+    """The list of dicts that `text` prints, or None if it prints no list.
+
+    NumPy prints a number in a dict as `np.float32(0.5)`, and puts only spaces between the dicts of an array.
+    """
+    if (items := json_list(text)) is not None:
+        return items
+    if match := _WRAPPED.fullmatch(text):
+        text = match[1]
+    try:
+        value = ast.literal_eval(_IN_DICTS.sub(lambda match: match[1] or match[2] or ",", text))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return list(value) if isinstance(value, list | tuple) else None
 
 
 def parse_list(text: str) -> list[Any] | None:

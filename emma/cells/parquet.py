@@ -15,7 +15,8 @@ MAX_CELL_BYTES = 1 << 17
 MAX_ITEMS = 1024
 """In a cell that is a list."""
 
-_BATCH_ROWS = 1024
+_MAX_FIELDS = 8
+_BATCH_ROWS, _BATCH_ROWS_OF_DICTS = 1024, 64
 _BATCH_BYTES = 1 << 26
 _MAX_VALUES = 1 << 23
 
@@ -32,6 +33,9 @@ def _cells(column: pa.Array) -> list[Any]:
         used = column.indices.drop_null().unique()
         words = dict(zip(used.to_pylist(), _cells(column.dictionary.take(used)), strict=True))
         return [words.get(code) for code in column.indices.to_pylist()]
+    if pa.types.is_struct(column.type):
+        names, fields = [field.name for field in column.type], map(_cells, column.flatten())
+        return [dict(zip(names, values, strict=True)) for values in zip(*fields, strict=True)]
     if pa.types.is_nested(column.type):
         lengths = [None if cell.values is None else len(cell.values) for cell in column]
         if max(filter(None, lengths), default=0) > MAX_ITEMS:
@@ -40,32 +44,40 @@ def _cells(column: pa.Array) -> list[Any]:
         cells: list[Any] = [
             None if length is None else [next(items) for _ in range(length)] for length in lengths
         ]
-        sizes = [sum(len(item) for item in cell or () if isinstance(item, str)) for cell in cells]
     else:
         cells = [cell.decode() if isinstance(cell, bytes) else cell for cell in column.to_pylist()]
-        sizes = [len(cell) for cell in cells if isinstance(cell, str)]
-    if max(sizes, default=0) > MAX_CELL_BYTES:
+    if max(map(_characters, cells), default=0) > MAX_CELL_BYTES:
         raise ValueError(f"a cell is longer than the limit of {MAX_CELL_BYTES:,} characters")
     return cells
 
 
+def _characters(cell: Any) -> int:
+    if isinstance(cell, dict):
+        cell = [*cell, *cell.values()]
+    if isinstance(cell, list):
+        return sum(map(_characters, cell))
+    return len(cell) if isinstance(cell, str) else 0
+
+
 def read_records(data: bytes, names: Sequence[str], limit_bytes: int) -> Iterator[tuple[Any, ...]]:
-    """Each row of a Parquet file, as the values or flat lists in some columns.
+    """Each row of a Parquet file, as the values, or the lists of values or flat dicts, in some columns.
 
     A damaged file raises one of `UNREADABLE`, and one that is past a limit ValueError with the reason.
     """
     file = pq.ParquetFile(pa.BufferReader(data), **FOOTER_LIMITS)
-    metadata, schema = file.metadata, file.schema_arrow
+    metadata, schema, batch_rows = file.metadata, file.schema_arrow, _BATCH_ROWS
     for name in names:
         kind = schema.field(name).type
         is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-        item = kind.value_type if is_list else kind
-        if pa.types.is_nested(item) or isinstance(item, pa.BaseExtensionType):
+        items = [kind.value_type if is_list else kind]
+        if is_list and pa.types.is_struct(items[0]) and 0 < items[0].num_fields <= _MAX_FIELDS:
+            items, batch_rows = [field.type for field in items[0]], _BATCH_ROWS_OF_DICTS
+        if any(pa.types.is_nested(item) or isinstance(item, pa.BaseExtensionType) for item in items):
             raise ValueError(f"{name} holds {str(kind)[:80]}, not values or lists of them")
         if pa.types.is_fixed_size_list(kind) and kind.list_size > MAX_ITEMS:
             raise ValueError(f"a list has more than the limit of {MAX_ITEMS:,} items")
     groups = row_groups(data, metadata.num_columns)
-    chunks, texts, batch_rows = [], [], _BATCH_ROWS
+    chunks, texts = [], []
     for number in range(metadata.num_columns):
         leaf = file.schema.column(number)
         if not any(f"{leaf.path}.".startswith(f"{name}.") for name in names):

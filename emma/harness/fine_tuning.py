@@ -10,7 +10,6 @@ from emma.datasets.dataset import Data, EMMADataset
 from emma.errors import UnknownTaskError, suggest
 from emma.harness.folds import Experiment
 from emma.harness.outside import open_public
-from emma.harness.prediction_cells import warn_of_class_order
 from emma.metrics.base import Array
 from emma.primitives import Split
 from emma.scoring.frame import ScoredScenes
@@ -73,7 +72,6 @@ def task_folds(data: Data, task: str) -> list[Fold]:
     if (key := Names(map(str, tasks)).find(task)) is None:
         raise UnknownTaskError(f"{release.folder} has no task '{task}'. {suggest(task, tasks)}")
     frame = ScoredScenes.of(release, key, Split.DEV)
-    warn_of_class_order(frame.task)
     sides = Experiment(frame.all_scenes(), frame.protocol, [frame], seed=0).training_sides()
     return [
         Fold(frame.task, name, train, frame.scenes.select(frame.held_out(name)), frame.scenes)

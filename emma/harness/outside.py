@@ -1,6 +1,7 @@
 """Bundles, from the predictions of a model that was trained outside EMMA. This does not import torch."""
 
 import logging
+import math
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from emma.datasets.dataset import Data, open_data
 from emma.datasets.release import Release
 from emma.errors import HoldoutAccessError, InvalidInputError, PredictionSchemaError, UsageError, suggest
 from emma.files import StrPath, write_atomic
-from emma.harness.prediction_cells import cell_reader, warn_of_class_order
+from emma.harness.prediction_cells import cell_reader
 from emma.harness.prediction_files import SUFFIXES, PredictionFile, PredictionRow, read_predictions
 from emma.outputs import require_apart
 from emma.primitives import Split
@@ -25,6 +26,7 @@ from emma.scoring import bundles
 from emma.scoring.bundles import Faults, Predictions
 from emma.scoring.frame import Coverage, ScoredScenes
 from emma.scoring.scorer import score_all
+from emma.targets.classes import ClassTarget
 
 _SPARE_ROWS = 1000
 
@@ -138,7 +140,6 @@ def _read(
     except PredictionSchemaError as error:
         faults.add(str(error))
         return None
-    warn_of_class_order(frame.task)
     cells = _by_fold(frame, file, path, faults)
     own = {fold: set(frame.scene_ids[frame.held_out(fold)]) for fold in frame.folds}
     held_out_only = all(scenes.keys() <= own[fold] for fold, scenes in cells.items())
@@ -150,6 +151,7 @@ def _read(
             "that is not ranked."
         )
     _check_scenes(frame, cells, own, path, faults)
+    _check_indices(frame, cells, path, faults)
     if len(faults.messages) > before:
         return None
     frame = replace(frame, coverage=Coverage(frame.coverage.regime, tuple(missing), held_out_only))
@@ -197,6 +199,28 @@ def _by_fold(frame: ScoredScenes, file: PredictionFile, path: Path, faults: Faul
                 "%s: spellings of %s are taken as one: %s%s.", path, column, ", ".join(pairs[:3]), more
             )
     return cells
+
+
+def _check_indices(frame: ScoredScenes, cells: _Cells, path: Path, faults: Faults) -> None:
+    """Where classes are named by integers, an index reads as another class, and only the labels show it."""
+    by_index = {str(index): name for index, name in enumerate(frame.task.classes)}
+    if not isinstance(frame.task.target, ClassTarget) or by_index.keys().isdisjoint(frame.task.classes):
+        return
+    labels = dict(zip(frame.scene_ids, frame.task.references(frame.scenes), strict=True))
+    as_names = as_indices = 0
+    for scenes in cells.values():
+        for scene, cell in scenes.items():
+            if cell in by_index and by_index[cell] != cell:
+                as_names += labels[scene] == cell
+                as_indices += labels[scene] == by_index[cell]
+    # By chance, the two counts are seldom four standard deviations apart.
+    if as_indices - as_names > 4 * math.sqrt(as_indices + as_names):
+        index = next(index for index, name in by_index.items() if name != index)
+        faults.add(
+            f"{path} seems to hold indices of classes, which would be right {as_indices - as_names:,} times "
+            f"more often. The class '{by_index[index]}' has index {index}, and a prediction is a class's "
+            "name. Write `fold.task.cells(indices)`."
+        )
 
 
 def _check_scenes(

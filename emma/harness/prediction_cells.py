@@ -1,15 +1,14 @@
 """From a prediction as another program spelled it to the one spelling that a bundle has."""
 
-import ast
 import json
-import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, singledispatch
 from typing import Any
 
-from emma.cells.lists import json_list, parse_list
-from emma.cells.names import Names, class_order, clean
+from emma.cells.lists import parse_dicts, parse_list
+from emma.cells.names import Names, clean
 from emma.cells.numbers import Notation, parse_number
 from emma.errors import CaptureError
 from emma.targets.base import Target
@@ -19,22 +18,8 @@ from emma.targets.numbers import NumberTarget
 from emma.targets.words import ListTarget
 from emma.tasks.base import Task
 
-log = logging.getLogger(__name__)
-
 Reader = Callable[[str], Any]
 """Gives the cell for some text, or raises ValueError with the words that follow "which", as in "is empty"."""
-
-
-def warn_of_class_order(task: Task) -> None:
-    """Warn if the classes of `task` are integers whose indices could be mistaken for them."""
-    if not isinstance(task.target, ClassTarget) or class_order(task.classes) == task.classes:
-        return
-    index, name = next((n, name) for n, name in enumerate(task.classes) if name != str(n))
-    log.warning(
-        "%s: this release orders its classes as text, so the class '%s' has index %d. A prediction is a "
-        "class's name, which `fold.task.cells` gives for an index.",
-        *(task.key, name, index),
-    )
 
 
 def cell_reader(task: Task, notation: Notation | None = None, classes: Names | None = None) -> Reader:
@@ -99,19 +84,18 @@ def _boxes(target: BoxTarget, task: Task, notation: Notation, classes: Names) ->
         if not isinstance(box, dict) or type(box.get("family")) not in (str, int):
             return box
         family = clean(str(box["family"]))
-        return box | {"family": classes.find(family) or family}
+        # Parquet gives every box all the keys that any of them has.
+        stated = {key: value for key, value in box.items() if value is not None}
+        return stated | {"family": classes.find(family) or family}
 
     def convert(text: str) -> str:
         if len(text) > 4 * target.max_prediction_bytes:
             raise ValueError(f"is longer than {target.max_prediction_bytes:,} bytes.")
-        try:
-            # pandas saves a list of dicts as Python prints it.
-            boxes = list(
-                map(spelled, ast.literal_eval(text) if json_list(text) is None else json.loads(text))
-            )
-            return json.dumps(boxes, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            raise ValueError("is not a JSON list of boxes.") from None
+        if (boxes := parse_dicts(text)) is not None:
+            with suppress(TypeError, RecursionError):  # Python prints more kinds of value than JSON has.
+                own = list(map(spelled, boxes))
+                return json.dumps(own, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+        raise ValueError("is not a JSON list of boxes.")
 
     return convert
 

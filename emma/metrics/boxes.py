@@ -141,6 +141,7 @@ def _hits(predicted: Boxes, true: Boxes) -> tuple[Array, Array]:
         if overlaps.max(initial=0) >= IOU_THRESHOLDS[0]:
             offers = np.where(free, overlaps, 0)
             own[:] = offers.max(axis=1) >= IOU_THRESHOLDS
+            # Of equal offers the first is taken, and in pycocotools the last. Stored scores rest on it.
             free[own, offers.argmax(axis=1)[own]] = False
     return predicted.confidences[order], hits
 

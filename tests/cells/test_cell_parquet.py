@@ -42,6 +42,10 @@ BOMBS = {
     "wide bytes": lambda: repeated(b"1" * 1000, 8, pa.binary(1000)),
     "a list of one long text": lambda: one_list(repeated("1" * 100_000, 1000)),
     "a long list": lambda: one_list(pa.nulls(200_000, pa.int8())),
+    "dicts of one long text": lambda: one_list(
+        pa.StructArray.from_arrays([repeated("1" * 100_000, 1000)], ["family"])
+    ),
+    "dicts of lists": lambda: pa.array([[{"start": [1]}]]),
     "lists of lists": lambda: pa.array([[[1]]]),
 }
 

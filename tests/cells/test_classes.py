@@ -26,13 +26,15 @@ def imported(label, **task):
     )
 
 
-def write_indices(task):
+def write_indices(task, code=0, spell=lambda task, indices: indices):
     rows = [
         f"{scene},{fold.name},{index}"
         for fold in task_folds("real", task)
-        for scene, index in zip(fold.test.scene_ids, fold.task.targets(fold.test), strict=True)
+        for scene, index in zip(
+            fold.test.scene_ids, spell(fold.task, fold.task.targets(fold.test)), strict=True
+        )
     ]
-    return emma(WRITE, write(f"{task}.csv", "\n".join(["scene_id,fold,prediction", *rows])))
+    return emma(WRITE, write(f"{task}.csv", "\n".join(["scene_id,fold,prediction", *rows])), code=code)
 
 
 @pytest.mark.parametrize(("task", "option"), [("transmitter", "classify"), ("E-ID-FP", "tasks")])
@@ -43,11 +45,13 @@ def test_integer_classes_of_a_new_import_are_their_own_indices(task, option):
     emma("verify real")
 
 
-def test_a_release_stored_in_text_order_verifies_and_warns_of_it():
+def test_a_release_stored_in_text_order_verifies_and_takes_names_but_not_indices():
     with patch("emma.datasets.planning.class_order", sorted):
         assert imported("device", classify="device").plan("device").classes[:4] == ["0", "1", "10", "11"]
     emma("verify real")
-    assert "the class '10' has index 2" in write_indices("device").stderr
+    assert "The class '10' has index 2" in write_indices("device", code=3).stderr
+    named = write_indices("device", spell=lambda task, indices: task.cells(indices))
+    assert "balanced accuracy 1.000" in named.stdout
 
 
 def guesses(classes):

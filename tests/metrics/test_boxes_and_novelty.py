@@ -48,8 +48,7 @@ def scenes_and_guesses(seed):
     return truths, guesses
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_box_ap_is_that_of_pycocotools(seed):
+def coco_precisions(guesses, truths):
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -65,7 +64,6 @@ def test_box_ap_is_that_of_pycocotools(seed):
             for own in boxes
         ]
 
-    truths, guesses = scenes_and_guesses(seed)
     true = COCO()
     true.dataset = {
         "info": {},
@@ -76,10 +74,22 @@ def test_box_ap_is_that_of_pycocotools(seed):
     true.createIndex()
     theirs = COCOeval(true, true.loadRes(records(guesses)), "bbox")
     theirs.evaluate(), theirs.accumulate(), theirs.summarize()
+    return pytest.approx(theirs.stats[:3], abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_box_ap_is_that_of_pycocotools(seed):
+    truths, guesses = scenes_and_guesses(seed)
     ours = average_precision(cells(guesses), cells(truths))
-    assert 0.1 < ours.mean() < 0.9 and (ours.mean(), ours[0], ours[5]) == pytest.approx(
-        theirs.stats[:3], abs=1e-9
-    )
+    assert 0.1 < ours.mean() < 0.9 and (ours.mean(), ours[0], ours[5]) == coco_precisions(guesses, truths)
+
+
+def test_tied_overlaps_go_as_in_pycocotools_with_the_true_boxes_reversed():
+    halves = [box("a", 0, 0.5, 0, 0.5), box("a", 0.5, 1, 0, 0.5)]
+    guesses = [[box("a", 0, 1, 0, 0.5, confidence=0.9), halves[0] | {"confidence": 0.8}]]
+    ours = average_precision(cells(guesses), cells([halves]))
+    assert (ours.mean(), ours[0], ours[5]) == coco_precisions(guesses, [halves[::-1]])
+    assert (ours.mean(), ours[0], ours[5]) != coco_precisions(guesses, [halves])
 
 
 def test_iou_is_scikit_learns_on_a_raster():
