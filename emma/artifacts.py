@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 LEDGER = "ledger.jsonl"
+WRITTEN = ".emma-written"
+"""A folder's record of the files that users may edit: a line with the hash and name of each as written."""
 BOARD_FOLDERS = ("release", "submissions", "scores", "audits", "replays", "sites")
 _READ_BYTES = 4 << 20
 _SHARD = re.compile(r"([^/]+)/(train|dev|holdout)-(\d{5,})\.parquet")
@@ -117,7 +119,7 @@ def kind_of(data: bytes) -> str | None:
 def listing(manifest: Path) -> Callable[[str], bool]:
     """A test of whether a manifest lists a name, given relative to its folder with forward slashes.
 
-    A manifest lists itself. One that is missing, or is a user's file of the same name, lists nothing.
+    A manifest lists itself and `WRITTEN`. A missing one, or a user's file of the same name, lists nothing.
     """
     data, content = opening_bytes(manifest), {}
     is_ours = b'"format_version"' in data and kind_of(data) is not None
@@ -126,11 +128,19 @@ def listing(manifest: Path) -> Callable[[str], bool]:
 
     def lists(name: str) -> bool:
         try:
-            return is_ours and (name == manifest.name or _LISTS[manifest.name](content, name))
+            return is_ours and (name in (manifest.name, WRITTEN) or _LISTS[manifest.name](content, name))
         except (KeyError, TypeError, AttributeError):
             return False
 
     return lists
+
+
+def author(manifest: Path) -> str | None:
+    """Whose work a submission or a re-scoring is. Other artifacts, and damaged ones, name nobody."""
+    key = {"submission.json": "submitter", "rescoring.json": "scored_by"}.get(manifest.name)
+    with suppress(ValueError, RecursionError, KeyError, TypeError):
+        return str(json.loads(opening_bytes(manifest))[key])
+    return None
 
 
 def owner(path: Path, *, apart_from: Path | None = None) -> Path | None:

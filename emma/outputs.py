@@ -1,10 +1,13 @@
 """The one rule for outputs, and the writers that keep it.
 
 An output never replaces or deletes a key, a vault, a ledger, a file of another artifact, or an input of the
-same command. In an output folder, only what that folder's manifest lists is EMMA's to delete.
+same command. In an output folder, only what that folder's manifest lists is EMMA's to delete, and only if it
+is not another person's work. A text that users edit is replaced only while it is as EMMA wrote it.
 """
 
+import hashlib
 import json
+import logging
 import mimetypes
 import os
 import re
@@ -23,6 +26,11 @@ _LOCK = ".lock"
 _CLAIM = ".emma"
 """Marks a staging folder as EMMA's. It names the files being swapped, while no manifest lists them."""
 DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
+_EDITABLE = re.compile(r".+\.(md|yaml|csv|sigmf-meta)|croissant\.json")
+"""The files of an output folder that users are expected to edit."""
+_SET_ASIDE = ".emma-replaced"
+
+log = logging.getLogger(__name__)
 
 
 def _resolved(path: StrPath) -> Path:
@@ -91,6 +99,59 @@ def write_output(path: StrPath, data: bytes, *, own: bytes | None = None) -> Non
         write_atomic(_resolved(path) if path.is_symlink() else path, data)
 
 
+def _digest(text: bytes) -> str:
+    # git may change line endings, which is no edit.
+    return hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def _written(folder: Path, name: str) -> set[str]:
+    """The hashes of all that EMMA has written under `name`."""
+    lines = os.fsdecode(artifacts.opening_bytes(folder / artifacts.WRITTEN)).splitlines()
+    return {line.partition(" ")[0] for line in lines if line.partition(" ")[2] == name}
+
+
+def _record(folder: Path, name: str, text: bytes) -> None:
+    if _digest(text) not in _written(folder, name):
+        with (folder / artifacts.WRITTEN).open("ab") as record:
+            record.write(os.fsencode(f"{_digest(text)} {name}\n"))
+
+
+def is_edited(folder: Path, name: str) -> bool:
+    """Whether the file `name` has changed since EMMA wrote it into `folder`."""
+    written, path = _written(folder, name), folder / name
+    return bool(written) and path.is_file() and _digest(path.read_bytes()) not in written
+
+
+def _require_unedited(folder: Path, name: str) -> None:
+    if is_edited(folder, name):
+        raise OutputError(
+            f"{folder / name} was edited after EMMA wrote it, and this command would erase the edits. "
+            "Choose another output, or move that file away."
+        )
+
+
+def _set_aside_unrecorded(folder: Path, name: str, new: bytes) -> None:
+    """Keep a copy of a file that is about to be replaced, if no record can tell whether it was edited."""
+    path = folder / name
+    if path.is_file() and not _written(folder, name) and (old := path.read_bytes()) not in (b"", new):
+        copy = folder / _SET_ASIDE / f"{path.name}.{_digest(old)[:8]}"
+        write_atomic(copy, old)
+        log.info("%s may have been edited, so it is kept as %s.", path, copy)
+
+
+def write_editable(folder: Path, name: str, text: bytes) -> None:
+    """Like `write_output`, for a text that users edit. `folder` keeps the record of what was written."""
+    path = folder / name
+    if _is_stream(path):
+        write_output(path, text)
+        return
+    require_replaceable(path)
+    _require_unedited(folder, name)
+    _set_aside_unrecorded(folder, name, text)
+    write_output(path, text)
+    _record(folder, name, text)
+
+
 @dataclass(frozen=True)
 class Layout:
     """One kind of output folder.
@@ -123,11 +184,15 @@ class Layout:
             is_staged = name == f"{STAGING}/{_LOCK}" or (name.startswith(f"{STAGING}/") and claim.exists())
             if is_staged or path.name in DESKTOP_LITTER or (path.is_dir() and not path.is_symlink()):
                 continue
+            if name.startswith(f"{_SET_ASIDE}/"):
+                continue
             if not (is_listed(name) or name in in_swap):
                 raise OutputError(
                     f"{folder} holds {name}, which this command did not write. "
                     "Choose a new or empty folder, or move that file."
                 )
+            if _EDITABLE.fullmatch(name) and name not in in_swap:
+                _require_unedited(folder, name)
             found.append(path)
         return found
 
@@ -176,10 +241,19 @@ class Layout:
 
     def _commit(self, staging: Path, folder: Path) -> None:
         earlier, is_listed = self.check(folder), artifacts.listing(staging / self.manifest)
-        staged = [path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()]
-        names = [*(name for name in staged if is_listed(name) and name != self.manifest), self.manifest]
-        swapped = [*names, *(path.relative_to(folder).as_posix() for path in earlier)]
-        write_atomic(staging / _CLAIM, json.dumps(swapped).encode())
+        author = artifacts.author(folder / self.manifest)
+        if author not in (None, artifacts.author(staging / self.manifest)):
+            raise OutputError(
+                f"{folder} holds the work of '{author}', which only they replace. Choose another folder."
+            )
+        replaced = [path.relative_to(folder).as_posix() for path in earlier]
+        for name in filter(_EDITABLE.fullmatch, replaced):
+            _set_aside_unrecorded(folder, name, artifacts.opening_bytes(staging / name))
+        for name in filter(_EDITABLE.fullmatch, _files_in(staging)):
+            _record(staging, name, (staging / name).read_bytes())
+        names = [name for name in _files_in(staging) if is_listed(name) and name != self.manifest]
+        names.append(self.manifest)
+        write_atomic(staging / _CLAIM, json.dumps([*names, *replaced]).encode())
         (folder / self.manifest).unlink(missing_ok=True)
         for path in earlier:
             path.unlink(missing_ok=True)
@@ -192,6 +266,10 @@ class Layout:
                 (staging / name).chmod(0o600)
             (staging / name).replace(target)
         os.truncate(staging / _CLAIM, 0)
+
+
+def _files_in(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
 def _empty(staging: Path) -> None:

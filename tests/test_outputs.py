@@ -177,6 +177,47 @@ def test_only_what_the_manifest_lists_is_deleted(chain, command, mine):
     assert contents(".") == before
 
 
+@pytest.mark.parametrize(
+    ("command", "edited"),
+    [
+        ("export data --format huggingface -o hub", "hub/README.md"),
+        ("export data -o sigmf", "sigmf/index.csv"),
+        ("export data -o sigmf", "sigmf/*.sigmf-meta"),
+        ("generate recipe.yaml -o data", "data/recipes/*.yaml"),
+        ("report run -o method.txt", "method.txt"),
+        ("report run -o table.tex", "table.tex"),
+    ],
+)
+def test_an_edited_text_is_not_replaced_until_it_is_moved_away(chain, command, edited):
+    write("recipe.yaml", "extends: EMMA-LOC-mini\nsplits: {train: {count: 4}, dev: {count: 4}}")
+    emma(command)
+    path = min(Path().glob(edited))
+    path.write_bytes(path.read_bytes() + b"# Ours.\n")
+    before = contents(".")
+    assert f"{path} was edited" in emma(command, code=3).stderr
+    assert contents(".") == before
+    path.unlink()
+    emma(command)
+
+
+def test_a_text_without_a_record_is_kept_aside():
+    shutil.copytree(ROOT / "tests/formats/v3/hub", "hub")
+    write("hub/README.md", "Ours.")
+    for licence in ("mit", "cc0-1.0"):
+        emma("export {} --format huggingface --licence {} -o hub", ROOT / "tests/formats/v3/wide", licence)
+    assert [path.read_text() for path in Path("hub/.emma-replaced").glob("README*")] == ["Ours."]
+
+
+def test_another_persons_work_is_not_replaced(chain):
+    rescore = "rescore submission --data data --board board -o audit --by {}"
+    emma(rescore, "bo")
+    before = contents(".")
+    assert "'ada'" in emma("submit bundles --name b --submitter bo -o submission", code=3).stderr
+    assert "'bo'" in emma(rescore, "cy", code=3).stderr
+    assert contents(".") == before
+    emma("submit bundles --name b --submitter ada -o submission")
+
+
 def test_every_output_can_be_written_again(sealed):
     for _ in range(2):
         emma(f"{SCORE} --receipt receipt.json", "submission")

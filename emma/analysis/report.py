@@ -21,7 +21,7 @@ from emma.hashing import short
 from emma.leaderboard import ledger, wording
 from emma.leaderboard.ranking import MOST_LISTED
 from emma.leaderboard.store import LeaderboardStore
-from emma.outputs import require_suffix, write_output
+from emma.outputs import require_suffix, write_editable, write_output
 from emma.schemas.base import Interval
 from emma.schemas.board import LeaderboardRow
 from emma.schemas.run import Regime, is_imported
@@ -66,7 +66,7 @@ def _from_model(model: EvaluatedModel) -> Entrant:
         "run": ", ".join(own.run_id for own in model.runs),
         "backbone": run.model_provenance,
         "fingerprint": run.backbone.fingerprint if run.backbone else "not stated",
-        "pretrained on the generator": run.backbone and ("yes" if model.is_pretrained_on_generator else "no"),
+        "pretrained on the generator": "yes" if model.is_pretrained_on_generator else "not stated",
         "data made by": ", ".join(run.generators),
         "regime": run.regime,
         "heads": run.regime == "frozen"
@@ -107,7 +107,7 @@ def _from_board(store: LeaderboardStore) -> tuple[list[Entrant], str]:
             "submitter": row.submitter + (" (operator)" if row.operator else ""),
             "attempts": str(row.attempts),
             "fingerprint": row.backbone_fingerprint or "not stated",
-            "pretrained on the generator": "yes" if row.pretrained_on_generator else "no",
+            "pretrained on the generator": "yes" if row.pretrained_on_generator else "not stated",
             "data made by": ", ".join(row.generators),
             **({"input": row.input} if row.input else {}),
         }
@@ -143,8 +143,8 @@ def write_report(
     `names` are as for `open_models`, and `chosen` narrows a table or figure. A board gets only a page, which
     shows what its folder makes public.
     """
-    chosen = chosen or Selection()
-    kind = _kind(Path(output), figure, method, chosen)
+    chosen, output = chosen or Selection(), Path(output)
+    kind = _kind(output, figure, method, chosen)
     boards = [path for path in paths if (Path(path) / ledger.FILE).exists()]
     if not paths or (boards and len(paths) > 1):
         raise UsageError("A report is of one board, or of one or more runs.")
@@ -161,12 +161,10 @@ def write_report(
         write_figure(models, figure, output, chosen)
     elif kind == "method":
         text = describe_method(models)
-        lines = (
-            map(as_latex, text.splitlines()) if Path(output).suffix.lower() == ".tex" else text.splitlines()
-        )
-        write_output(output, "".join(f"{line}\n" for line in lines).encode())
+        lines = map(as_latex, text.splitlines()) if output.suffix.lower() == ".tex" else text.splitlines()
+        write_editable(output.parent, output.name, "".join(f"{line}\n" for line in lines).encode())
     elif kind == "tables":
-        write_output(output, latex_tables(models, chosen.tasks).encode())
+        write_editable(output.parent, output.name, latex_tables(models, chosen.tasks).encode())
     else:
         write_output(output, _page([_from_model(model) for model in models], "", is_board=False).encode())
 
