@@ -21,6 +21,20 @@ _GREEK = (
 )
 _LATEX |= {chr(0x3B1 + n): f"$\\{name}$" for n, name in enumerate(_GREEK.split()) if name != "o"}
 _DIRECTION_MARKS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_LOOK_ALIKES = str.maketrans(
+    "АВЕЅІЈКМНОРСТУХҺԚԜӀавеѕіјкмнорстухһԁԛԝӏΑΒΕΖΗΙΚΜΝΟΡΤΥΧαγικνορυχıɑɡ0",  # noqa: RUF001
+    "abesijkmhopctyxhqwlabesijkmhopctyxhdqwlabezhikmnoptyxayikvopuxiago",
+)
+"""Cyrillic, Greek and other characters, and the Latin letters that they are drawn like."""
+_UNSEEN = re.compile("[\u0300-\u036f\u115f\u1160\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+"""Accents, and the blank characters that Unicode counts as letters, marks or symbols."""
+
+
+def name_key(name: str) -> str:
+    """What names share that differ only in case, accents, spaces, punctuation or look-alike letters."""
+    plain = _UNSEEN.sub("", unicodedata.normalize("NFKD", name)).translate(_LOOK_ALIKES).casefold()
+    visible = "".join(char for char in plain if unicodedata.category(char)[0] in "LMNS")
+    return re.sub("[i1|]", "l", visible).replace("rn", "m")
 
 
 def printable(text: str, keep: str = "") -> str:

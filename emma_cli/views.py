@@ -161,7 +161,7 @@ def show_receipt(
 
 
 def show_posted(posted: "Posted", receipt: Path | None, as_json: bool) -> None:
-    from emma.leaderboard.wording import partial_text
+    from emma.leaderboard.wording import partial_text, standing_notes
 
     row = posted.row
     average = _average(row.ood_avg, row.ood_avg_interval, row.complete, row.rounded)
@@ -174,5 +174,6 @@ def show_posted(posted: "Posted", receipt: Path | None, as_json: bool) -> None:
         {"submission_id": row.submission_id, "is_new": posted.is_new, "row": row},
         f"{row.submission_id} {'is on the board' if posted.is_new else 'was already on the board'}: "
         f"{place}, {partial_text(row) if row.partial else average}",
+        *(f"  {note}" for note in standing_notes(row)),
         *(f"  {task}  {text}" for task, text in task_cells(row).items()),
     )

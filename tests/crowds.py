@@ -33,7 +33,7 @@ def many_rows(board, output, count):
     for number in range(count):
         name, average = f"sub-{hash_bytes(b'%d' % number)[-32:]}", 0.5 + number / 1e7
         place = {"submission_id": name, "ood_avg": average, "ood_avg_interval": (0.4, 0.6)}
-        body = scoring.model_copy(update={"row": scoring.row.model_copy(update=place)})
+        body = scoring.model_copy(update={"row": scoring.row.model_copy(update=place), "likeness": None})
         for file in entry.files:
             _link(Path(board, file), Path(output, file.replace(original, name)))
         own = entry.model_copy(

@@ -2,13 +2,14 @@
 
 import hmac
 import logging
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from emma.datasets.sites import all_pins, load_pack
-from emma.errors import IntegrityError
+from emma.errors import IntegrityError, UsageError
 from emma.files import write_atomic
 from emma.parallel import Progress
 from emma.schemas.recipe import DatasetRecipe
@@ -27,6 +28,17 @@ def _stand_ins(recipes: Sequence[DatasetRecipe], secret: str) -> Iterator[tuple[
             yield header, SitePin(pack=f"{header.kind}-{digest[16:24].hex()}"), int.from_bytes(digest[:16])
 
 
+def require_stand_ins(recipes: Sequence[DatasetRecipe], open_sites: Sequence[str]) -> None:
+    """Refuse a site that can have no secret stand-in, unless the steward names it among `open_sites`."""
+    unbuilt = [pin.pack for pin in all_pins(recipes) if not load_pack(pin).header.is_built]
+    if unnamed := [name for name in unbuilt if name not in open_sites]:
+        flags = shlex.join(f"--open-site={name}" for name in unnamed)
+        raise UsageError(
+            f"EMMA cannot build more sites like {', '.join(unnamed)}, so there the holdout would use the dev "
+            f"positions, which anyone can train on. Take them out of the recipe, or accept that with {flags}."
+        )
+
+
 def _trace(header: SiteHeader, pin: SitePin, seed: int, progress: Progress) -> Pack:
     return trace_site(
         header.kind, seed=seed, name=pin.pack, settings=header.settings.plain(), progress=progress
@@ -42,11 +54,6 @@ def trace_secret_sites(
         pack = _trace(header, pin, seed, progress)
         write_atomic(path := folder / pin.stored_name, pack.data)
         sites[header.name] = SitePin(pack=pin.pack, hash=pack.hash).at(path)
-    if kept := [pin.pack for pin in all_pins(recipes) if pin.pack not in sites]:
-        log.warning(
-            "EMMA cannot build more sites like %s, so there the holdout uses the dev positions.",
-            ", ".join(kept),
-        )
     return sites
 
 

@@ -1,5 +1,6 @@
 """The body of each kind of ledger entry."""
 
+import re
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
@@ -38,6 +39,17 @@ class Attempt(Model):
     """The name of the error's class, without its message."""
 
 
+class Likeness(Model):
+    """What shows whether a submission's predictions were taken from another row, or from the labels."""
+
+    hashes: dict[str, str]
+    """By task key, whatever the file's order and encoding. Tasks with a constant answer are left out."""
+    label_matches: list[str]
+    """The tasks on which the predictions are all but the public labels."""
+    needs_replay: bool
+    """Whether they match so well that a copy of the labels is the likely cause."""
+
+
 class Scoring(Model):
     """A scored submission's row, with all that the rules need in order to check it again."""
 
@@ -57,6 +69,8 @@ class Scoring(Model):
     """How the row's intervals were computed, so that a re-scoring does the same."""
     other_axes: Annotated[dict[str, str], Since(3)] = {}
     """By task key, what was held out where that is not the task's ranked axis."""
+    likeness: Annotated[Likeness | None, Since(4)] = None
+    """None for a row that was posted before format 4, which keeps its rank whatever it repeats."""
 
 
 class Check(Model):
@@ -108,12 +122,18 @@ class Setup(Model):
     title: ShortText
     repository: Text | None
     """Where contributors send their pull requests."""
-    install: ShortText
-    """What pip is given to install EMMA."""
+    install: ShortText | None
+    """What pip is given to install EMMA; None until that is known."""
     pins: list[Pin]
 
+    @property
+    def source(self) -> str | None:
+        """`install`, unless it is only EMMA's name, under which anyone could publish a package."""
+        is_by_name = re.fullmatch(r"(?i)\s*emma[-_.]+bench(?![\w.-])[^@]*", self.install or "")
+        return None if is_by_name else self.install
+
     def oldest_format(self) -> int:
-        return 3
+        return 3 if self.install else 4
 
 
 class Remark(Model):

@@ -13,6 +13,7 @@ from emma.hashing import short
 from emma.leaderboard.keys import SigningKey
 from emma.leaderboard.ledger import Ledger, now, salted_hash
 from emma.leaderboard.records import Check
+from emma.leaderboard.repeats import likeness_of
 from emma.leaderboard.rules import BoardState
 from emma.leaderboard.scorer import (
     HoldoutScorer,
@@ -181,6 +182,9 @@ def _compare(
     if derived.twins_left_out and not recorded.twins_left_out:  # Posted when a row needed its twins.
         as_posted = {"complete": False, "twins_left_out": [], "format_version": recorded.format_version}
         derived = derived.model_copy(update=as_posted)
+    likeness = {}
+    if posted.likeness:
+        likeness = differences(posted.likeness.plain(), likeness_of(scored).plain(), "likeness")
     return (
         differences(recorded.plain(), derived.plain())
         | differences(posted.row.plain(), expected.plain(), "row")
@@ -188,6 +192,7 @@ def _compare(
         | differences(
             posted.other_fingerprints, backbone.other_fingerprints if backbone else {}, "fingerprints"
         )
+        | likeness
         | scored.claim_differences()
     )
 

@@ -1,6 +1,7 @@
 """A board's rules. The same code admits a new entry and audits each old one."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from emma.errors import IntegrityError, PolicyError, PreRegistrationError, QuotaError, suggest
@@ -23,6 +24,7 @@ from emma.primitives import Split
 from emma.schemas.backbone import differing_parts
 from emma.schemas.base import Model
 from emma.schemas.board import LedgerEntry, Policy, PreRegistration
+from emma.text import name_key
 
 
 def operator_as_steward(name: str) -> PolicyError:
@@ -50,6 +52,8 @@ class BoardState:
     """By submission id."""
     used_quota: Counter[str] = field(default_factory=Counter)
     """How many holdout submissions of each submitter were scored."""
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """The members and all who have a row or a pre-registration, by `name_key`."""
     recovery_key: str | None = None
     """The key that follows from the vault's secret, and that can only replace a steward's key."""
     steward_keys: dict[str, str] = field(default_factory=dict)
@@ -160,6 +164,22 @@ class BoardState:
         if owner != name:
             raise PolicyError(f"This key belongs to '{owner}' on the roster, not to '{name}'.")
 
+    def require_distinct(self, names: Iterable[str]) -> None:
+        """Refuse a new name that looks like another. Stored entries are not held to this."""
+        new: dict[str, list[str]] = {}
+        for name in names:
+            known = self.names.get(name_key(name)) or new.setdefault(name_key(name), [name])
+            if name not in known:
+                raise PolicyError(
+                    f"The name {name!a} looks like {known[0]!a} on this board. Use that spelling if they are "
+                    "one, or else a name that is easier to tell apart."
+                )
+
+    def _add_name(self, name: str) -> None:
+        known = self.names.setdefault(name_key(name), [])
+        if name not in known:
+            known.append(name)
+
     def admit(self, entry: LedgerEntry, body: Model) -> None:
         """Take an entry into the state, or raise if the rules refuse it."""
         if isinstance(body, Opening) != (not self.records):
@@ -180,6 +200,7 @@ class BoardState:
         elif isinstance(body, Scoring):
             self.check_scoring(body)
             self.scorings[body.row.submission_id] = (entry, body)
+            self._add_name(body.row.submitter)
             self.used_quota[body.row.submitter] += body.row.split is Split.HOLDOUT
         elif isinstance(body, Check | Restoration | Remark) and body.submission_id not in self.scorings:
             raise PolicyError(f"{body.submission_id} has not been scored on this board.")
@@ -203,6 +224,8 @@ class BoardState:
         self.policy = policy
         self.steward_keys |= {key: name for name, key in reversed(policy.stewards.items())}
         self.member_keys |= {key: name for name, key in policy.roster.items()}
+        for name in policy.roster:
+            self._add_name(name)
 
     def _admit_members(self, admission: Admission) -> None:
         self.require_open()
@@ -262,6 +285,7 @@ class BoardState:
         if self.holdout_hash:
             raise PreRegistrationError("The holdout is already unsealed, so it is too late to pre-register.")
         self.preregistrations[body.hash] = body
+        self._add_name(body.submitter)
 
     def check_scoring(self, scoring: Scoring) -> None:
         """Raise unless the rules allow this scoring. No score is read, so it can precede the scoring."""

@@ -10,7 +10,7 @@ from emma.datasets.generation import generate
 from emma.datasets.holdout import blind_manifest, write_blind_pack, write_holdout
 from emma.datasets.recipes import RecipeSource, dump_recipe, expand_suites, load_recipes, recipe_files
 from emma.datasets.release import Release
-from emma.datasets.secret_sites import trace_secret_sites
+from emma.datasets.secret_sites import require_stand_ins, trace_secret_sites
 from emma.datasets.sites import own_pins, pack_files, stored_in
 from emma.errors import (
     HoldoutAccessError,
@@ -54,6 +54,7 @@ def _complete_policy(policy: Policy, signer: SigningKey) -> Policy:
         and stewards.setdefault(signer.name, signer.public) != signer.public
     ):
         raise UsageError(f"Two stewards are named '{signer.name}'. Name the other one with NAME=KEY.pub.")
+    BoardState().require_distinct(roster)
     if len(set(roster.values())) < len(roster):
         raise UsageError("One key is on the roster under two names.")
     for name in policy.operators:
@@ -73,6 +74,7 @@ def seal(
     board: StrPath,
     policy: Policy | None = None,
     count: int | None = None,
+    open_sites: Sequence[str] = (),
     jobs: int | None = None,
     progress: Progress = silent,
 ) -> tuple[Release, LedgerEntry]:
@@ -80,8 +82,8 @@ def seal(
 
     `public`, `sealed` and `board` are separate folders for the release, the vault and the board. Each dataset
     gets `count` holdout scenes, by default the size of its DEV split. The owner of `key` joins the policy's
-    stewards. Recipes with sites get secret ones, which takes Sionna RT. A second call keeps the vault, and
-    finishes whatever the first left undone.
+    stewards. Recipes with sites get secret ones, which takes Sionna RT. `open_sites` names those that can
+    have none. A second call keeps the vault, and finishes whatever the first left undone.
     """
     signer, ledger = SigningKey.load(key), Ledger(board)
     policy = _complete_policy(policy or Policy(), signer)
@@ -117,6 +119,7 @@ def seal(
         raise OutputError(f"{board} is already a board. Each holdout needs a new one.")
     else:
         DataReleaseManifest.layout.check(Path(public))
+        require_stand_ins(plain, open_sites)
         secret = secrets.token_hex(32)
         with VaultManifest.layout.replace(sealed) as staging:
             sites = trace_secret_sites(plain, secret, staging, progress)
@@ -189,6 +192,7 @@ def preregister(
         state.require_member(signer.public if signer else None, name or "")
         if not name:
             raise UsageError("The board has no roster, so say who you are with --submitter.")
+        state.require_distinct([name])
         declared = PreRegistration.build(
             model_arch=model_arch,
             training_config=training_config,
@@ -303,6 +307,7 @@ def admit(
         raise UsageError("Name each new member with --member NAME=KEY.pub.")
     with ledger.writing() as state:
         state.require_steward(signer.public)
+        state.require_distinct(roster)
         earlier = next((entry for entry, body in state.records if body == admission), None)
         is_current = admission.roster.items() <= state.policy.roster.items()
         return earlier if earlier and is_current else ledger.append(state, "admit", admission, signer)

@@ -17,8 +17,9 @@ from emma.errors import (
 from emma.files import StrPath
 from emma.leaderboard.keys import SigningKey, is_signed_by
 from emma.leaderboard.ledger import Ledger
-from emma.leaderboard.ranking import MOST_LISTED, mark_repeats, mark_same_backbones, ranked
+from emma.leaderboard.ranking import MOST_LISTED, ranked
 from emma.leaderboard.records import Attempt, Opening, Remark, Restoration, Scoring
+from emma.leaderboard.repeats import hold_back, likeness_of, mark_repeats, mark_same_backbones
 from emma.leaderboard.rules import BoardState
 from emma.leaderboard.scorer import (
     CheckedSubmission,
@@ -42,6 +43,7 @@ from emma.schemas.board import EntryKind, LeaderboardRow, LedgerEntry, Policy
 from emma.schemas.run import Regime, Submission
 from emma.schemas.scores import Scores, TaskResult
 from emma.scoring import breakdowns
+from emma.text import name_key
 
 _FEWEST_DIGITS = 6
 
@@ -134,11 +136,13 @@ class LeaderboardStore:
             if not earlier:
                 require_no_stated_scores(manifest)
                 state.check_scoring(body := _scoring_record(valid))
+                state.require_distinct([manifest.submitter])
         if earlier:
             self._restore(state, valid, signer)
             return earlier[0], False
 
         scored = valid.score()
+        body.likeness = likeness_of(scored)
         if manifest.split is Split.HOLDOUT:
             body.row, withheld = rounded(scored.row, release), withhold(release, scored.files_to_post())
             return self.ledger.append(state, "score", body, signer, withheld=withheld), True
@@ -256,8 +260,9 @@ class LeaderboardStore:
         others. `most_listed` limits each row's `not_apart_from` to its two ends.
         """
         state = state or self.ledger.read()
-        attempts = Counter(body.submitter for _, body in state.records if isinstance(body, Attempt))
-        attempts.update(scoring.row.submitter for _, scoring in state.scorings.values())
+        tried = [body.submitter for _, body in state.records if isinstance(body, Attempt)]
+        tried += [scoring.row.submitter for _, scoring in state.scorings.values()]
+        attempts = Counter(name_key(submitter) for submitter in tried if submitter)
         rows = {}
         for name, (_, scoring) in state.scorings.items():
             row = scoring.row
@@ -265,7 +270,7 @@ class LeaderboardStore:
                 row = with_scores(row, scores)
             derived: dict[str, object] = {
                 "operator": row.submitter in state.policy.operators,
-                "attempts": attempts[row.submitter],
+                "attempts": attempts[name_key(row.submitter)],
                 "withdrawn": state.withdrawals.get(name),
                 "steward_notes": [],
             }
@@ -279,7 +284,9 @@ class LeaderboardStore:
             passed = row.rescored_by if kind == "rescore" else row.replayed_by
             names = passed if check.agrees else row.disputed_by
             names += [] if checker in names else [checker]
-        mark_repeats((rows[name], entry) for name, (entry, _) in state.scorings.items())
+        postings = [(rows[name], entry, own.likeness) for name, (entry, own) in state.scorings.items()]
+        mark_repeats(postings)
+        hold_back(postings)
         mark_same_backbones(
             (rows[name], scoring.other_fingerprints.values()) for name, (_, scoring) in state.scorings.items()
         )

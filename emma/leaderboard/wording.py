@@ -3,9 +3,14 @@
 from collections.abc import Mapping
 
 from emma.primitives import Split
-from emma.schemas.board import LeaderboardRow
+from emma.schemas.board import Hold, LeaderboardRow
 
 _MOST_SPELT_OUT = 8
+_HOLDS: dict[Hold, str] = {
+    "copy": "no rank, since an earlier row holds it",
+    "returned": "no rank without a replay, since a row with these predictions is withdrawn or disputed",
+    "labels": "no rank without a replay, since the labels could have been copied",
+}
 
 
 def rank_text(row: LeaderboardRow) -> str:
@@ -34,10 +39,21 @@ def cautions(row: LeaderboardRow) -> list[str]:
     return notes + ([partial_text(row)] if row.partial else ["lacks a task"] * (not row.complete))
 
 
+def standing_notes(row: LeaderboardRow) -> list[str]:
+    """Where `row` matches the labels, and why it is held without a rank."""
+    notes = []
+    if row.label_matches:
+        notes.append(f"matches the public labels on {', '.join(row.label_matches)}")
+    if row.held:
+        notes.append(_HOLDS[row.held])
+    return notes
+
+
 def remarks(row: LeaderboardRow, rows: Mapping[str, LeaderboardRow]) -> list[str]:
     """What the stewards say of `row`, and what it repeats of the board's other `rows`."""
     withdrawal = [f"withdrawn: {row.withdrawn}"] * bool(row.withdrawn)
-    return [*withdrawal, *(f"steward's note: {text}" for text in row.steward_notes), *repeat_notes(row, rows)]
+    notes = [f"steward's note: {text}" for text in row.steward_notes]
+    return [*withdrawal, *notes, *repeat_notes(row, rows), *standing_notes(row)]
 
 
 def not_apart_text(row: LeaderboardRow) -> str:

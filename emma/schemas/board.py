@@ -14,6 +14,9 @@ from emma.schemas.run import Regime
 
 UNRANKED = 0
 
+Hold = Literal["copy", "returned", "labels"]
+"""A row repeats a ranked row, has a withdrawn or disputed row's predictions, or looks like the labels."""
+
 EntryKind = Literal[
     "open",
     "prereg",
@@ -37,7 +40,7 @@ class LeaderboardRow(Model):
     """One scored submission, as a leaderboard shows it. Intervals are 95% intervals."""
 
     rank: int
-    """`UNRANKED` (0) until the store places the row, and for an incomplete, disputed or withdrawn one."""
+    """`UNRANKED` (0) until the row is placed, and if it is incomplete, disputed, withdrawn or held."""
     model: str
     submitter: str
     task_scores: dict[str, float]
@@ -91,6 +94,10 @@ class LeaderboardRow(Model):
     steward_notes: Annotated[list[str], Since(3)] = []
     withdrawn: Annotated[str | None, Since(3)] = None
     """Why the row was withdrawn, if it was."""
+    label_matches: Annotated[list[str], Since(4)] = []
+    """The tasks on which the predictions are all but the public labels."""
+    held: Annotated[Hold | None, Since(4)] = None
+    """Why a row that is complete and in good standing has no rank."""
 
     @property
     def partial(self) -> bool:

@@ -23,6 +23,7 @@ _PLAIN = (
     ),
     *("pretrained_on_generator", "operator", "attempts", "rounded", "submission_id", "data_release_hash"),
 )
+_REMARKS = ("same_backbone", "steward_notes", "withdrawn", "label_matches", "held")
 
 
 @click.command(
@@ -52,7 +53,7 @@ def command(board: Path, destination: Destination) -> None:
             record[f"{name}_low"], record[f"{name}_high"] = interval or (None, None)
         # A stored row leaves these out while they have their defaults; a program gets them for every row.
         added = {name: getattr(row, name) for name in ("regime", "partial", "tied", "not_apart_count")}
-        remarks = {name: getattr(row, name) for name in ("same_backbone", "steward_notes", "withdrawn")}
+        remarks = {name: getattr(row, name) for name in _REMARKS}
         record |= {f"mean:{name}": value for name, value in row.means.items()}
         repeated = sorted(set(row.same_predictions.values()))
         records.append(record | added | {"same_predictions": repeated} | remarks)

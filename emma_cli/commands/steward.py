@@ -82,6 +82,13 @@ def _keys_option(flag: str, name: str, help: str) -> options.Decorator:
     metavar="N",
     help="Holdout scenes per dataset; as many as dev by default.",
 )
+@click.option(
+    "--open-site",
+    "open_sites",
+    metavar="NAME",
+    multiple=True,
+    help="A site of your own, whose holdout may use the public positions. Repeatable.",
+)
 @_keys_option("--steward", "stewards", "Another steward. Repeatable.")
 @_keys_option("--member", "roster", "A submitter on the roster. Repeatable.")
 @click.option(

@@ -31,7 +31,7 @@ def test_an_admission_is_refused_and_changes_nothing():
     before = contents("board")
     for arguments, cause in {
         "--member stranger.key.pub --key guest.key": "Only a steward",
-        "--member Guest=stranger.key.pub --key steward.key": "on the roster already",
+        "--member guest=stranger.key.pub --key steward.key": "on the roster already",
         "--member again=guest.key.pub --key steward.key": "is or was a member's",
         "--member a=stranger.key.pub --member b=stranger.key.pub --key steward.key": "is or was a member's",
         "--member second.key.pub --operator second --key steward.key": "cannot also be a steward",

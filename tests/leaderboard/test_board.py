@@ -35,11 +35,11 @@ def test_ranks_follow_ood_avg_and_never_mix_releases():
     assert {name: row["rank"] for name, row in rows.items()} == {
         "leak": 1,
         "tiny": 2,
-        "twin": 2,
+        "twin": 0,
         "partial": 0,
         "elsewhere": 1,
     }
-    assert 2 in rows["tiny"]["not_apart_from"] and rows["elsewhere"]["not_apart_from"] == []
+    assert rows["twin"]["held"] == "copy" and rows["elsewhere"]["not_apart_from"] == []
     assert "unranked" in emma("leaderboard board").stdout
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from emma.leaderboard.ranking import mark_repeats, ranked
+from emma.leaderboard.ranking import ranked
+from emma.leaderboard.repeats import mark_repeats
 from emma.leaderboard.wording import not_apart_text, rank_text, repeat_notes
 from emma.schemas.board import LeaderboardRow, LedgerEntry
 from forgery import rewrite
@@ -54,13 +55,13 @@ def test_another_row_s_bundles_under_a_new_name_say_so(chain, is_rewritten):
     emma("report board -o page.html")
     texts = [emma(f"leaderboard board --format {form}").stdout for form in ("table", "markdown", "latex")]
     for text in (*texts, Path("page.html").read_text()):
-        assert (text.count(note), text.count("1 (tied)")) == (1, 2) and "not apart from 1" not in text
+        assert (text.count(note), text.count("no rank, since an earlier row")) == (1, 1)
     sql = "SELECT same_predictions FROM leaderboard WHERE model = 'mine'"
     assert emma_json("query {} board", sql) == [{"same_predictions": [original["submission_id"]]}]
 
 
 def notes(*rows):
-    mark_repeats((own, LedgerEntry.model_construct(files={})) for own in rows)
+    mark_repeats([(own, LedgerEntry.model_construct(files={}), None) for own in rows])
     return repeat_notes(rows[-1], {own.submission_id: own for own in rows})
 
 

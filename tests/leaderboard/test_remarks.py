@@ -13,8 +13,8 @@ pytestmark = pytest.mark.usefixtures("chain")
 
 def post(run, name, submitter="bo", data="data"):
     emma("write {} -o b", run)
-    line = "submit b --name {} --submitter {} -o s --data {} --board board"
-    return emma_json(line, name, submitter, data)["submission_id"]
+    line = "submit b --name {} --submitter {} -o s-{} --data {} --board board"
+    return emma_json(line, name, submitter, submitter, data)["submission_id"]
 
 
 def rows():
@@ -27,11 +27,11 @@ def test_a_withdrawn_row_loses_its_rank_and_stays_in_the_ledger_with_its_reason(
     emma("board withdraw {} --board board --reason 'Wrong weights.'", first[4:10])
     assert Path("board/ledger.jsonl").read_bytes().startswith(ledger)
     found = [(name, row["rank"], row["tied"], row["withdrawn"]) for name, row in rows().items()]
-    assert found == [(second, 1, False, None), (first, 0, False, "Wrong weights.")]
+    assert found == [(second, 0, False, None), (first, 0, False, "Wrong weights.")]
     emma("report board -o page.html")
     for text in (emma("leaderboard board").stdout, Path("page.html").read_text()):
         assert "withdrawn: Wrong weights." in text
-    assert emma_json("query 'SELECT withdrawn FROM leaderboard WHERE rank IS NULL' board") == [
+    assert emma_json("query 'SELECT withdrawn FROM leaderboard WHERE rank IS NULL OFFSET 1' board") == [
         {"withdrawn": "Wrong weights."}
     ]
     before = contents("board")

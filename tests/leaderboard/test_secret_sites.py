@@ -32,10 +32,8 @@ def test_a_holdout_has_new_sites_and_is_audited_from_the_published_packs(monkeyp
     packs = ["street_grid.site", "factory_hall.site", written_site("mine", (-80, 10, 0))]
     for name in ("steward", "guest"):
         emma("steward keygen -o {}.key", name)
-    sealing = emma(
-        f"steward seal {{}} --public data {STEWARD} --count 60 --member guest.key.pub", site_recipe(packs)
-    )
-    assert "cannot build more sites like mine" in sealing.stderr
+    seal = f"steward seal {site_recipe(packs)} --public data {STEWARD} --count 60 --member guest.key.pub"
+    emma(f"{seal} --open-site mine")
     monkeypatch.setattr(TRACING, None)  # Only sealing and --retrace need Sionna.
     monkeypatch.setattr("emma.datasets.sites._MAX_LOADED", 0)
 
@@ -71,6 +69,13 @@ def test_a_holdout_has_new_sites_and_is_audited_from_the_published_packs(monkeyp
     assert [verdicts[f"sites/{name}.site"] for name in secret] == ["agree", "agree"]
     flip_byte(f"board/sites/{min(secret)}.site")
     emma("audit board -o again", code=4)
+
+
+def test_a_site_that_has_no_secret_stand_in_is_sealed_only_by_name():
+    emma("steward keygen -o steward.key")
+    packs = [written_site(name, (-80, 10, 0)) for name in ("east", "west")]
+    seal = f"steward seal {site_recipe(packs)} --public data {STEWARD} --count 4 --open-site east"
+    assert "with --open-site=west." in emma(seal, code=2).stderr and not Path("vault").exists()
 
 
 def tracing(gain_db=-80, repeatable_on="a bench"):

@@ -43,7 +43,7 @@ def row():
 def test_on_a_signed_board_the_key_names_the_checker():
     assert "goes under that name" in emma(f"{RESCORE} --by second --key steward.key").stderr
     assert row()["rescored_by"] == ["steward"] == [read_json("audit/rescoring.json")["scored_by"]]
-    emma(f"{RESCORE} --key second.key")
+    emma(f"{RESCORE} --key second.key -o second")
     assert row()["rescored_by"] == ["steward", "second"]
     emma(RESCORE, code=2)
 
