@@ -6,7 +6,7 @@ Data, runs and bundles go beside the clone, so that `git add` cannot take them i
 import shlex
 from collections.abc import Sequence
 
-from emma.leaderboard.records import Pin
+from emma.leaderboard.records import Pin, Setup
 from emma.schemas.board import LeaderboardRow
 from emma.schemas.run import Submission
 from emma.text import printable
@@ -18,8 +18,9 @@ def _line(*words: str) -> str:
     return shlex.join(map(printable, words))
 
 
-def install(requirement: str) -> str:
-    return _line("pip", "install", requirement)
+def install(setup: Setup) -> str:
+    # With a slash, pip takes the placeholder for a path, and never looks it up as a package's name.
+    return _line("pip", "install", setup.source or "PATH/TO/EMMA")
 
 
 def get(pin: Pin) -> str | None:

@@ -4,10 +4,9 @@ import json
 import logging
 import re
 import shlex
-from importlib.metadata import requires
+from importlib.metadata import distribution, requires
 from pathlib import Path
 
-from emma import __version__
 from emma.analysis.templates import templates
 from emma.artifacts import opening_bytes
 from emma.board import commands
@@ -19,13 +18,17 @@ from emma.leaderboard.ledger import Ledger
 from emma.leaderboard.records import DEFAULT_TITLE, Opening, Pin, Setup
 from emma.leaderboard.rules import BoardState
 from emma.leaderboard.validator import Folders, open_all
-from emma.outputs import DESKTOP_LITTER, STAGING
+from emma.outputs import DESKTOP_LITTER, STAGING, is_edited, write_editable
 from emma.schemas.board import Policy
 from emma.text import as_markdown, is_web_address
 
 WORKFLOW = ".github/workflows/board.yml"
-_MARK = "`emma board init` writes this file again. Remove this line to keep your edits."
-_DEFAULTS = {"title": DEFAULT_TITLE, "repository": None, "install": f"emma-bench=={__version__}"}
+_MARK = "`emma board init` writes this file again"
+_GUIDES = ("README.md", "CONTRIBUTING.md")
+_FIRST_SETUP = Setup(title=DEFAULT_TITLE, repository=None, install=None, pins=[])
+_EXAMPLE = "git+https://HOST/emma@COMMIT"
+_CREDENTIAL = re.compile(r"://(?!git@)[^/]*@|\?")
+"""A user or password before an address's host, or a query, which may hold a token."""
 _INBOX_RULES = {".gitattributes": ["* -text"], ".gitignore": ["!*", *sorted(DESKTOP_LITTER), STAGING]}
 
 log = logging.getLogger(__name__)
@@ -44,36 +47,86 @@ def init(
     """Make a new or an existing dev board take pull requests for the releases `data`, and for no others.
 
     `real` are the counterparts of twins, `repository` is the board's web address, and `install` is what pip
-    is given to install EMMA. A second call adds releases, and changes only the settings that it is given.
-    `key` is for a board that is signed already.
+    is given to install EMMA, by default the address that this installation came from. A second call adds
+    releases, changes only the settings that it is given, and keeps edited files. `key` is for a board that is
+    signed already.
     """
     if repository and not is_web_address(repository):
         raise UsageError(f"--repository takes an address that starts with https://, not '{repository}'.")
-    if install and (not install.isprintable() or "${{" in install or install.startswith("-")):
-        raise UsageError("--install takes one requirement of pip, such as git+https://HOST/emma@COMMIT.")
+    if install and (not install.isprintable() or "${{" in install or install.lstrip().startswith("-")):
+        raise UsageError(f"--install takes one requirement of pip, such as {_EXAMPLE}.")
+    if install and _CREDENTIAL.search(install):
+        raise UsageError(f"--install is published, so it takes no user, password or query. Give {_EXAMPLE}.")
     ledger = Ledger(board)
     # All that can be refused comes first, so that no board is started for it.
     seen = ledger.read() if ledger.path.exists() else BoardState()
     seen.require_unsealed()
     pins, files = _new_pins(seen.pins, data, real)
-    given = {"title": title, "repository": repository, "install": install}
-    earlier = seen.setup.model_dump(exclude={"pins"}) if seen.setup else _DEFAULTS
-    settings = earlier | {name: value for name, value in given.items() if value is not None}
-    setup = Setup.build(**settings, pins=pins)
+    earlier = seen.setup or _FIRST_SETUP
+    setup = Setup.build(
+        title=earlier.title if title is None else title,
+        repository=earlier.repository if repository is None else repository,
+        install=install or earlier.source or _installed_from(),
+        pins=pins,
+    )
+    if install and not setup.source:
+        raise UsageError(f"Anyone could publish a package named {install}. Give --install {_EXAMPLE}.")
+    _require_same_source(ledger.folder, setup, earlier)
     with ledger.writing(create=True) as state:
         if state.setup != seen.setup:
             raise OutputError(f"Another command has just set up {board}. Run this one again.")
         if not state.records:
             ledger.append(state, "open", Opening(policy=Policy()), None)
-        if pins or settings != earlier:
+        if pins or setup.plain("pins") != earlier.plain("pins"):
             ledger.append(state, "init", setup, state.signer(key), files)
         assert state.setup is not None
         _write_repository_files(ledger.folder, state.setup)
+    if not setup.source:
+        log.warning(
+            "EMMA was not installed from a public address, so the workflow stops until you run: "
+            "emma board init %s --install %s",
+            shlex.quote(str(board)),
+            _EXAMPLE,
+        )
     if state.is_signed:
         log.warning(
             "The board is signed, and the workflow has no key. Run `emma board update --key` yourself."
         )
     return state.setup
+
+
+def _installed_from() -> str | None:
+    """This installation's source as pip recorded it, if that is an address which anyone may see."""
+    record = json.loads(distribution("emma-bench").read_text("direct_url.json") or "{}")
+    address = record.get("url", "")
+    if not address.startswith("https://") or _CREDENTIAL.search(address):
+        return None
+    fragments = []
+    if vcs := record.get("vcs_info"):
+        address = f"{vcs['vcs']}+{address}@{vcs['commit_id']}"
+    elif digest := record.get("archive_info", {}).get("hashes", {}).get("sha256"):
+        fragments.append(f"sha256={digest}")
+    if "subdirectory" in record:
+        fragments.append(f"subdirectory={record['subdirectory']}")
+    return f"{address}#{'&'.join(fragments)}" if fragments else address
+
+
+def _is_ours(folder: Path, name: str) -> bool:
+    """Whether `init` may write this file: there is none, or it has the mark and no known edit."""
+    path = folder / name
+    return not path.exists() or (_MARK.encode() in opening_bytes(path) and not is_edited(folder, name))
+
+
+def _require_same_source(folder: Path, setup: Setup, earlier: Setup) -> None:
+    """Refuse to leave an edited workflow with a source of EMMA that the board no longer names."""
+    if setup.install == earlier.install or _is_ours(folder, WORKFLOW):
+        return
+    old, new = (f"EMMA: {json.dumps(own.install or '')}" for own in (earlier, setup))
+    if old.encode() in opening_bytes(folder / WORKFLOW):
+        raise OutputError(
+            f"{folder / WORKFLOW} was edited, so it stays, but it has {old}. Change that line to {new}, "
+            "or move the file away. Then run this command again."
+        )
 
 
 def _new_pins(earlier: list[Pin], data: Folders, real: Folders) -> tuple[list[Pin], dict[str, bytes]]:
@@ -102,18 +155,19 @@ def _write_repository_files(folder: Path, setup: Setup) -> None:
         if not (path := folder / commands.INBOX / name).exists():
             write_atomic(path, "".join(f"{rule}\n" for rule in rules).encode())
     facts = {
-        "mark": _MARK,
+        "mark": f"{_MARK}, unless it has been edited.",
         "setup": setup,
         "releases": {pin.name: open_pin(folder, pin) for pin in setup.pins},
         "commands": commands,
         "as_markdown": as_markdown,
-        "install": json.dumps(setup.install),
+        "install": json.dumps(setup.source or ""),
         "requirements": _scoring_requirements(),
     }
-    for template, names in (("workflow.yml", [WORKFLOW]), ("guide.md", ["README.md", "CONTRIBUTING.md"])):
-        paths = [folder / name for name in names]
-        ours = [path for path in paths if _MARK.encode() in opening_bytes(path)]
-        if path_to_write := next(iter([*ours, *(path for path in paths if not path.exists())]), None):
-            write_atomic(path_to_write, templates("emma.board").get_template(template).render(facts).encode())
+    for template, names in (("workflow.yml", [WORKFLOW]), ("guide.md", _GUIDES)):
+        ours = [name for name in names if _is_ours(folder, name)]
+        present = [name for name in ours if (folder / name).exists()]
+        if ours:
+            text = templates("emma.board").get_template(template).render(facts)
+            write_editable(folder, (present or ours)[0], text.encode())
         else:
-            log.warning("%s is not EMMA's to replace, so it stays as it is.", paths[-1])
+            log.warning("%s was edited, so it stays. Move it away to get a new one.", folder / names[-1])

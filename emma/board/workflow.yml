@@ -12,12 +12,16 @@ env:
   EMMA: {{ install }}
 
 {% macro setup() %}
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       # Before the checkout, so that no file of the repository can take part. Scoring needs no torch.
       - name: Install
         run: |
+          if [ -z "$EMMA" ]; then
+            echo "::error::EMMA's source is not known. Run 'emma board init . --install git+https://HOST/emma@COMMIT' in a clone, and push the result."
+            exit 1
+          fi
           pip install --no-deps "$EMMA"
           pip install {{ requirements }}
 {%- endmacro %}
@@ -32,7 +36,7 @@ jobs:
 {{ setup()|safe }}
 {% raw %}
       # This is the pull request merged into its base, which is the first parent.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 2
           persist-credentials: false
@@ -59,16 +63,24 @@ jobs:
 {{ setup()|safe }}
 {% raw %}
       # The branch's newest commit, since an earlier run may have added to the ledger while this one waited.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           ref: ${{ github.ref }}
       - name: Update
+        id: update
         run: |
           token=$(openssl rand -hex 16)
           echo "::stop-commands::$token"
           emma board update . 2>&1
           echo "::$token::"
+      - uses: actions/upload-pages-artifact@v5
+        with:
+          path: site
+      - id: deploy
+        uses: actions/deploy-pages@v5
+      # Last, so that a protected branch does not keep the site from being published.
       - name: Commit
+        if: ${{ !cancelled() && steps.update.outcome == 'success' }}
         run: |
           git config user.name 'github-actions[bot]'
           git config user.email '41898282+github-actions[bot]@users.noreply.github.com'
@@ -76,11 +88,9 @@ jobs:
           if ! git diff --cached --quiet; then
             git commit --quiet --message 'Score the inbox'
             git pull --quiet --rebase
-            git push --quiet
+            if ! git push --quiet; then
+              echo "::error::The ledger was not pushed. If the branch is protected, a steward runs 'emma board update .' in a clone, and commits and pushes the result."
+              exit 1
+            fi
           fi
-      - uses: actions/upload-pages-artifact@v3
-        with:
-          path: site
-      - id: deploy
-        uses: actions/deploy-pages@v4
 {% endraw %}

@@ -32,7 +32,11 @@ def command() -> None:
 @options.real
 @click.option("--title", help="The heading of the site and the guide.")
 @click.option("--repository", metavar="URL", help="Where the board is hosted, for the site to link to.")
-@click.option("--install", metavar="REQUIREMENT", help="How pip gets EMMA; this version by default.")
+@click.option(
+    "--install",
+    metavar="REQUIREMENT",
+    help="How pip gets EMMA, such as git+https://HOST/emma@COMMIT. By default, where it came from.",
+)
 @_key
 @options.as_json
 def init(data: tuple[Path, ...], more: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:

@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import patch
 
 import pytest
 
@@ -17,6 +18,7 @@ def public(chain, finished_chain, once):
         data = finished_chain / "data"
         evaluate(Leak(Release.open(data), TaskID.E_LOC_AOA), data, secondary=False).save("leak-run")
         emma("write leak-run -o leak")
-        emma("board init public --data {} --repository https://example.org/board", data)
+        with patch("emma.board.setup._installed_from", return_value=None):
+            emma("board init public --data {} --repository https://example.org/board", data)
 
     shutil.copytree(once("public", fill), ".", dirs_exist_ok=True)

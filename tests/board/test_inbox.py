@@ -1,15 +1,17 @@
 """A board's inbox: what `init` holds, what `check` refuses, and what `update` keeps."""
 
+import json
 import os
 import shutil
 import signal
+from importlib.metadata import Distribution
 from itertools import count
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
-from board.repositories import submit
+from board.repositories import submit, workflow
 from emma.board.setup import WORKFLOW
 from emma.datasets import Release, generate
 from emma.harness import evaluate
@@ -186,6 +188,52 @@ def test_init_again_adds_releases_and_keeps_settings_and_edited_files():
     assert models() == ["on data", "on toy"]
 
 
+def test_init_again_keeps_additions_and_rewrites_files_that_only_git_changed():
+    readme, flow = Path("public/README.md"), Path("public", WORKFLOW)
+    readme.write_bytes(readme.read_bytes().replace(b"\n", b"\r\n"))
+    flow.write_text(edited := flow.read_text() + "# Ours.\n")
+    emma("board init public --title New")
+    assert "# New" in readme.read_text() and flow.read_text() == edited
+    readme.write_text(readme.read_text() + "Our rules.\n")
+    install = "board init public --install git+https://example.org/emma@1"
+    assert 'to EMMA: "git+https://example.org/emma@1"' in emma(install, code=3).stderr
+    flow.write_text(edited.replace('EMMA: ""', 'EMMA: "git+https://example.org/emma@1"'))
+    emma(install)
+    assert readme.read_text().endswith("Our rules.\n") and flow.read_text().endswith("# Ours.\n")
+
+
+@pytest.mark.parametrize(
+    ("record", "source"),
+    [
+        (
+            {"url": "https://example.org/e.git", "vcs_info": {"vcs": "git", "commit_id": "ab12"}},
+            "git+https://example.org/e.git@ab12",
+        ),
+        (
+            {"url": "https://example.org/e.zip", "archive_info": {"hashes": {"sha256": "cd34"}}},
+            "https://example.org/e.zip#sha256=cd34",
+        ),
+        ({"url": "https://token@example.org/e.zip", "archive_info": {}}, None),
+        ({"url": "https://example.org/e.zip?token=1", "archive_info": {}}, None),
+        ({"url": "file:///home/me/emma", "dir_info": {"editable": True}}, None),
+        ({}, None),
+    ],
+)
+def test_the_source_is_the_installations_own_if_it_is_public(monkeypatch, record, source):
+    write("installed/direct_url.json", json.dumps(record))
+    monkeypatch.setattr("emma.board.setup.distribution", lambda name: Distribution.at("installed"))
+    assert emma_json("board init new --data data")["install"] == source
+    assert workflow("new")["env"]["EMMA"] == (source or "")
+
+
+def test_a_released_board_stops_installing_by_name():
+    shutil.copytree(ROOT / "tests/formats/v3/public", "old")
+    emma("board update old")
+    assert "emma-bench" not in Path("old/site/guide.html").read_text()
+    emma("board init old")
+    assert "emma-bench" not in Path("old", WORKFLOW).read_text() + Path("old/README.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "cause"),
     [
@@ -193,6 +241,8 @@ def test_init_again_adds_releases_and_keeps_settings_and_edited_files():
         ("new --data data --real data", 3, "imported recordings"),
         ("new --data data --repository javascript:alert(1)", 2, "https://"),
         ("new --data data --install '${{ secrets.KEY }}'", 2, "one requirement"),
+        ("new --data data --install 'Emma_Bench[hf]>=0.1'", 2, "Anyone could publish"),
+        ("new --data data --install git+https://me:secret@example.org/emma", 2, "is published"),
         ("new --data {}/vault", 5, "holdout"),
         ("run --data data", 3, "empty folder"),
     ],

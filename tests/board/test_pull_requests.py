@@ -69,6 +69,20 @@ def test_the_workflow_checks_a_pull_request_and_then_publishes_it_without_torch_
     assert not Path("clone/site").exists()
 
 
+def test_without_a_known_source_the_workflow_installs_nothing():
+    assert "--install" in run_job("update", "public", code=1).stdout and not Path("tools/pip.log").exists()
+
+
+def test_a_protected_branch_fails_the_job_only_after_the_site_is_deployed():
+    emma("board init public --install git+https://example.org/emma@1")
+    submit("public/inbox/a", "tiny")
+    publish()
+    write("origin/hooks/pre-receive", "#!/bin/sh\nexit 1\n").chmod(0o755)
+    assert "a steward runs 'emma board update .'" in run_job("update", merged("clone"), code=1).stdout
+    *_, deploy, push = workflow()["jobs"]["update"]["steps"]
+    assert deploy["uses"].startswith("actions/deploy-pages@") and "git push" in push["run"]
+
+
 def test_the_check_has_no_secret_and_cannot_write():
     content = workflow()
     triggers = content[True]  # YAML 1.1 reads the key `on` so.
