@@ -1,6 +1,7 @@
 """`emma export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -19,22 +20,30 @@ from emma_cli.output import show
     "--format",
     type=click.Choice(["sigmf", "huggingface"], case_sensitive=False),
     default="sigmf",
-    help="SigMF with an index by default; or Parquet with a dataset card and Croissant metadata.",
+    help="SigMF with an index by default; or Parquet with a dataset card.",
 )
 @click.option(
     "--licence", "--license", metavar="ID|URL", help="For huggingface: the terms that you publish under."
 )
+@click.option("--url", metavar="URL", help="For Croissant metadata: the dataset's web page.")
+@click.option(
+    "--creator", "creators", metavar="NAME", multiple=True, help="For Croissant: a person. Repeatable."
+)
+@click.option(
+    "--organization", "organizations", metavar="NAME", multiple=True, help="Like --creator, for a group."
+)
+@click.option("--published", metavar="YYYY-MM-DD", help="For Croissant: the date of publication.")
 @options.output("The folder to write.", "DIR")
 @options.as_json
-def command(data: Path, format: str, licence: str | None, output: Path, as_json: bool) -> None:
+def command(data: Path, format: str, output: Path, as_json: bool, **about: Any) -> None:
     """Write a release as SigMF, or as a Hugging Face dataset."""
     from emma import recordings
 
     if format == "huggingface":
-        manifest = recordings.export_huggingface(data, output, licence)
+        manifest = recordings.export_huggingface(data, output, **about)
         show(manifest, as_json, f"The dataset and its card are in {output}. Nothing was uploaded.")
         return
-    if licence is not None:
-        raise click.UsageError("--licence applies only to --format huggingface.")
+    if any(about.values()):
+        raise click.UsageError("--licence and the options for Croissant apply only to --format huggingface.")
     manifest = recordings.export_sigmf(data, output)
     show(manifest, as_json, *(f"{name}: {output / index}" for name, index in manifest.indexes.items()))

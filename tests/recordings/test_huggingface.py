@@ -7,10 +7,13 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from emma.datasets import EMMADataset, generate
+from emma.datasets import EMMADataset, Release, generate
+from emma.errors import UsageError
+from emma.recordings import export_huggingface
 from support import ROOT, contents, emma, small_recipe, write
 
 STORED = ROOT / "tests/formats/v2"
+ABOUT = "--url https://example.org/set --organization 'A lab' --published 2026-01-31"
 
 
 def header(folder="hub"):
@@ -55,7 +58,7 @@ def test_datasets_and_mlcroissant_give_the_releases_samples_and_labels(monkeypat
         ("data", "EMMA-S2T-mini", 32768),
         ("floats", "floats", 1),
     ):
-        emma("export {} --format huggingface --licence CC-BY-4.0 -o {}-hub", data, data)
+        emma(f"export {data} --format huggingface --licence CC-BY-4.0 {ABOUT} -o {data}-hub")
         for is_streamed in (False, True):
             loaded = datasets.load_dataset(f"{data}-hub", name, streaming=is_streamed, cache_dir="cache")
             assert set(loaded) == ({"train", "dev"} if data == "data" else {"dev"})
@@ -63,7 +66,10 @@ def test_datasets_and_mlcroissant_give_the_releases_samples_and_labels(monkeypat
                 assert found(records, scale) == expected(data, name, split)
                 assert records.features["iq"].dtype == ("int16" if data == "data" else "float32")
         described = mlcroissant.Dataset(f"{data}-hub/croissant.json")
-        assert described.metadata.license == ["CC-BY-4.0"] and not described.metadata.issues.errors
+        about = described.metadata
+        assert (about.license[0].name, about.creators[0].name) == ("CC-BY-4.0", "A lab")
+        assert (about.url, about.date_published.day) == ("https://example.org/set", 31)
+        assert not about.issues.errors
         records = [
             {
                 key.partition("/")[2]: value.decode() if isinstance(value, bytes) else value
@@ -84,6 +90,8 @@ def test_datasets_and_mlcroissant_give_the_releases_samples_and_labels(monkeypat
             {"license": "other", "license_link": "https://example.org/terms"},
         ),
         ("--licence 'Ours: [a](b) #1'", {"license": "other", "license_name": "ours-a-b-1"}),
+        ("--licence 'CC BY 4.0'", {"license": "cc-by-4.0"}),
+        ("--licence GPL-2.0-or-later", {"license": "other", "license_name": "gpl-2.0-or-later"}),
         ("", {"license": "unknown"}),
     ],
 )
@@ -91,6 +99,21 @@ def test_the_card_has_the_licence_that_the_user_names(option, keys):
     printed = emma(f"export {{}} --format huggingface {option} -o hub", STORED / "data")
     assert keys.items() <= header().items() and "[a](b)" not in Path("hub/README.md").read_text()
     assert ("No --licence" in printed.stderr) == (not option) and "recordings" not in printed.stderr
+
+
+def test_croissant_is_written_only_with_all_that_it_requires():
+    export = f"export {STORED}/data --format huggingface -o hub --licence mit"
+    assert "--published" in emma(f"{export} --url https://example.org --creator Ada", code=2).stderr
+    emma(f"{export} {ABOUT} --published soon", code=2)
+    emma(export)
+    assert not Path("hub/croissant.json").exists()
+
+
+def test_the_card_cannot_change_the_makers_licence():
+    release = Release.open(STORED / "real")
+    release.manifest.datasets[0].capture.licence = "CC BY-NC-SA 4.0"
+    with pytest.raises(UsageError, match="--licence other"):
+        export_huggingface(release, "hub", "mit")
 
 
 def test_imported_recordings_get_a_warning_and_lose_their_local_paths():

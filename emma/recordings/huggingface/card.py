@@ -16,6 +16,19 @@ _SUMMARY = (
     "Multi-antenna I/Q with labels, from EMMA, the benchmark for radio foundation models. A model is scored "
     "on a place, receiver or band that its head never saw."
 )
+_HUB_LICENCES = """
+    afl-3.0 agpl-3.0 apache-2.0 apple-amlr apple-ascl artistic-2.0 bigcode-openrail-m
+    bigscience-bloom-rail-1.0 bigscience-openrail-m bsd bsd-2-clause bsd-3-clause bsd-3-clause-clear bsl-1.0
+    c-uda cc cc-by-2.0 cc-by-2.5 cc-by-3.0 cc-by-4.0 cc-by-nc-2.0 cc-by-nc-3.0 cc-by-nc-4.0 cc-by-nc-nd-3.0
+    cc-by-nc-nd-4.0 cc-by-nc-sa-2.0 cc-by-nc-sa-3.0 cc-by-nc-sa-4.0 cc-by-nd-4.0 cc-by-sa-3.0 cc-by-sa-4.0
+    cc0-1.0 cdla-permissive-1.0 cdla-permissive-2.0 cdla-sharing-1.0 creativeml-openrail-m
+    deepfloyd-if-license ecl-2.0 epl-1.0 epl-2.0 etalab-2.0 eupl-1.1 eupl-1.2
+    fair-noncommercial-research-license gemma gfdl gpl gpl-2.0 gpl-3.0 grok2-community h-research
+    intel-research isc lgpl lgpl-2.1 lgpl-3.0 lgpl-lr llama2 llama3 llama3.1 llama3.2 llama3.3 llama4
+    lppl-1.3c mit mpl-2.0 ms-pl ncsa odbl odc-by ofl-1.1 openmdw-1.0 openmdw-1.1 openrail openrail++ osl-3.0
+    pddl postgresql unknown unlicense wtfpl zlib
+"""
+"""The hub refuses a card with any other `license` but `other`. See hf.co/docs/hub/repositories-licenses."""
 _CARD = """\
 ---
 {header}---
@@ -60,15 +73,18 @@ def origin(entry: DatasetEntry) -> str:
     return " ".join(known) or "The release does not say who recorded them, or on what terms."
 
 
+def licence_id(licence: str) -> str:
+    """A licence's name in the hub's spelling: `CC BY 4.0` becomes `cc-by-4.0`."""
+    return "-".join(re.findall(r"[a-z0-9.]+", licence.lower())) or "other"
+
+
 def _licence_keys(licence: str) -> dict[str, str]:
-    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9.-]*", licence):
-        return {"license": licence.lower()}
     if is_web_address(licence):
         return {"license": "other", "license_name": "other", "license_link": licence}
-    return {
-        "license": "other",
-        "license_name": "-".join(re.findall(r"[a-z0-9.]+", licence.lower())) or "other",
-    }
+    for spelling in (licence.lower(), licence_id(licence)):
+        if spelling in _HUB_LICENCES.split():
+            return {"license": spelling}
+    return {"license": "other", "license_name": licence_id(licence)}
 
 
 def _feature(entry: DatasetEntry, column: pa.Field) -> dict[str, object]:

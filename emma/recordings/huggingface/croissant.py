@@ -1,13 +1,16 @@
 """Croissant 1.1 metadata: which files hold each dataset, and the type of each column."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import pyarrow as pa
 
 from emma.datasets.release import Release
+from emma.errors import UsageError
 from emma.recordings.huggingface.card import origin, summary
 from emma.schemas.release import DatasetEntry
+from emma.text import is_web_address
 
 _TERMS = (
     "arrayShape citeAs column containedIn equivalentProperty extract field fileObject fileProperty fileSet "
@@ -38,8 +41,32 @@ def _field(entry: DatasetEntry, column: pa.Field) -> dict[str, Any]:
     return {"@type": "cr:Field", "@id": f"{entry.dataset_id}/{column.name}", **kind, "source": source}
 
 
-def croissant(release: Release, schemas: Mapping[str, pa.Schema], licence: str) -> dict[str, Any]:
-    """A record set for each dataset, whose files have its entry in `schemas`."""
+def publication(
+    licence: str | None,
+    url: str | None,
+    creators: Sequence[str],
+    organizations: Sequence[str],
+    published: str | None,
+) -> dict[str, Any] | None:
+    """What Croissant requires and only the publisher knows; None if they gave no more than a licence."""
+    makers = [{"@type": "sc:Person", "name": name} for name in creators]
+    makers += [{"@type": "sc:Organization", "name": name} for name in organizations]
+    if not (url or makers or published):
+        return None
+    if not (licence and url and makers and published):
+        raise UsageError("Croissant needs --licence, --url, --published, and --creator or --organization.")
+    if not is_web_address(url):
+        raise UsageError("--url takes the dataset's web address, which starts with https://.")
+    try:
+        day = date.fromisoformat(published)
+    except ValueError:
+        raise UsageError(f"--published takes a date as YYYY-MM-DD, not '{published}'.") from None
+    terms = licence if is_web_address(licence) else {"@type": "sc:CreativeWork", "name": licence}
+    return {"license": terms, "url": url, "creator": makers, "datePublished": day.isoformat()}
+
+
+def croissant(release: Release, schemas: Mapping[str, pa.Schema], stated: dict[str, Any]) -> dict[str, Any]:
+    """A record set for each dataset, whose files have its entry in `schemas`. `publication` is `stated`."""
     entries = release.manifest.datasets
     return {
         "@context": _CONTEXT,
@@ -47,7 +74,7 @@ def croissant(release: Release, schemas: Mapping[str, pa.Schema], licence: str) 
         "conformsTo": "http://mlcommons.org/croissant/1.1",
         "name": release.manifest.release_id,
         "description": summary(release),
-        "license": licence,
+        **stated,
         "version": f"{release.manifest.version.value.removeprefix('v')}.0",
         "distribution": [
             {

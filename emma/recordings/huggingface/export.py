@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,8 @@ from emma.datasets.shards import Shard
 from emma.errors import UsageError
 from emma.files import StrPath, write_atomic
 from emma.recordings.export import exporting, open_public
-from emma.recordings.huggingface.card import dataset_card, origin
-from emma.recordings.huggingface.croissant import croissant
+from emma.recordings.huggingface.card import dataset_card, licence_id, origin
+from emma.recordings.huggingface.croissant import croissant, publication
 from emma.schemas.release import ExportManifest
 
 _FILE_BYTES = 1 << 28
@@ -24,12 +25,20 @@ log = logging.getLogger(__name__)
 
 
 def export_huggingface(
-    data: StrPath | Release, output: StrPath, licence: str | None = None
+    data: StrPath | Release,
+    output: StrPath,
+    licence: str | None = None,
+    *,
+    url: str | None = None,
+    creators: Sequence[str] = (),
+    organizations: Sequence[str] = (),
+    published: str | None = None,
 ) -> ExportManifest:
-    """Write a public release to the folder `output`, with a dataset card and Croissant metadata.
+    """Write a public release to the folder `output`, with a dataset card. Nothing is uploaded.
 
     Each dataset becomes a configuration. `licence` is one of the hub's identifiers, a name or an address.
-    Nothing is uploaded.
+    Croissant metadata is added if the dataset's `url`, its `creators` or `organizations`, and the date when
+    it is `published` are given.
     """
     release = open_public(data)
     if licence is not None and not (
@@ -38,6 +47,14 @@ def export_huggingface(
         raise UsageError(
             f"--licence takes one line of up to {_MAX_LICENCE_LENGTH} characters, such as cc-by-4.0."
         )
+    stated = publication(licence, url, creators, organizations, published)
+    for entry in release.manifest.datasets:
+        terms = entry.capture.licence if entry.capture else None
+        if licence and terms and licence_id(licence) not in (licence_id(terms), "other"):
+            raise UsageError(
+                f"The makers' terms for {entry.dataset_id} are '{terms}', so the card cannot say {licence}. "
+                "Give --licence other, and it lists each dataset's own terms."
+            )
     if licence is None:
         log.warning("No --licence was given, so the card says that it is unknown.")
     for entry in (entry for entry in release.manifest.datasets if entry.capture):
@@ -56,8 +73,9 @@ def export_huggingface(
                 for number, start in enumerate(range(0, len(shards), step)):
                     path = staging / entry.dataset_id / f"{split}-{number:05d}.parquet"
                     schemas[entry.dataset_id] = _write(shards[start : start + step], path)
-        metadata = json.dumps(croissant(release, schemas, licence), indent=2) + "\n"
-        write_atomic(staging / "croissant.json", metadata.encode())
+        if stated:
+            metadata = json.dumps(croissant(release, schemas, stated), indent=2) + "\n"
+            write_atomic(staging / "croissant.json", metadata.encode())
         write_atomic(staging / "README.md", dataset_card(release, schemas, licence).encode())
         names = [path.relative_to(staging).as_posix() for path in staging.rglob("[!.]*") if path.is_file()]
         manifest = ExportManifest(
