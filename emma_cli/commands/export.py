@@ -41,7 +41,10 @@ def command(data: Path, format: str, output: Path, as_json: bool, **about: Any) 
 
     if format == "huggingface":
         manifest = recordings.export_huggingface(data, output, **about)
-        show(manifest, as_json, f"The dataset and its card are in {output}. Nothing was uploaded.")
+        lines = [f"The dataset and its card are in {output}. Nothing was uploaded."]
+        if not about["url"]:
+            lines.append("For Croissant metadata too, give --licence, --url, --creator and --published.")
+        show(manifest, as_json, *lines)
         return
     if any(about.values()):
         raise click.UsageError("--licence and the options for Croissant apply only to --format huggingface.")
