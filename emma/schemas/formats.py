@@ -29,6 +29,7 @@ def _only_fields_were_added(model: str, content: Content) -> Content:
 UPGRADES: dict[int, Callable[[str, Content], Content]] = {
     1: _only_fields_were_added,
     2: _only_fields_were_added,
+    3: _only_fields_were_added,
 }
 """By the version that a step starts from. It gets a model's class name and its stored content."""
 
