@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 
-def exports(
-    package: str, modules: dict[str, list[str]] | None = None
-) -> tuple[Callable[[str], Any], list[str]]:
+def exports(package: str, **others: str) -> tuple[Callable[[str], Any], list[str]]:
     """The `__getattr__` and `__all__` of a package, from the imports under its `if TYPE_CHECKING`.
 
-    `modules` adds names by the submodule that provides them.
+    `others` are further names, each with the module that provides it.
     """
     source = ast.parse(Path(str(sys.modules[package].__file__)).read_bytes())
     imports = [node for block in source.body if isinstance(block, ast.If) for node in block.body]
@@ -23,7 +21,7 @@ def exports(
         if isinstance(node, ast.ImportFrom)
         for item in node.names
     }
-    homes |= {name: f"{package}.{module}" for module, names in (modules or {}).items() for name in names}
+    homes |= others
 
     def load(name: str) -> Any:
         if name not in homes:

@@ -1,6 +1,7 @@
 """Calls written from the proposed contracts alone."""
 
 import dataclasses
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from emma.primitives import OODAxis, ReleaseVersion, Split, TaskID
 from emma.schemas import Submission
 from emma.tasks import LeaveOneEnvironmentOut, TaskRegistry
 from models import Tiny
-from support import emma, small_recipe
+from support import ROOT, emma, small_recipe
 
 AOA, V1, V2 = TaskID.E_LOC_AOA, ReleaseVersion.V0_1, ReleaseVersion.V0_2
 FROZEN = {
@@ -89,7 +90,7 @@ def test_a_protocol_keeps_the_held_out_value_from_the_training_side(chain):
         (LeaveOneEnvironmentOut(), "environment", "urban_micro"),
         (tasks.LeaveOneBandOut(), "band", "3.5GHz"),
     ):
-        fitted, scored = protocol.split(EMMADataset("data"), value)
+        fitted, scored = protocol.split(EMMADataset("data", split="all"), value)
         assert value not in set(fitted.column(column)) and set(scored.column(column)) == {value}
         assert fitted.in_split(Split.TRAIN).all() and scored.in_split(Split.DEV).all()
     assert tasks.LeaveOneUnitOut.axis is OODAxis.DEVICE
@@ -127,7 +128,9 @@ def test_the_runner_uses_the_aggregator_that_it_is_given(chain):
             return max(fold_scores.values())
 
     task = TaskRegistry.get(AOA, V1)
-    run = ProtocolRunner(Tiny(), task, LeaveOneEnvironmentOut(), Worst()).run(EMMADataset("data"))
+    run = ProtocolRunner(Tiny(), task, LeaveOneEnvironmentOut(), Worst()).run(
+        EMMADataset("data", split="all")
+    )
     assert task.metric is MeanAngularError
     assert run.ood_avg == max(run.per_environment_metrics.values())
     broken = dataclasses.replace(
@@ -144,7 +147,7 @@ def test_the_evaluator_refuses_the_holdout():
 
 
 def test_a_label_path_gives_a_list_and_an_empty_one_where_it_misses(chain):
-    scene = EMMADataset("data").scene_manifest(0)
+    scene = EMMADataset("data", split="all").scene_manifest(0)
     paths = {"angle": "emitters[].aoa_deg", "place": "scene[].environment", "none": "emitters[].absent"}
     expected = {"angle": [scene.emitters[0].aoa_deg], "place": [scene.channel], "none": []}
     assert LabelExtractor(paths).extract(scene) == expected
@@ -169,3 +172,8 @@ def test_a_dataset_feeds_a_data_loader(chain):
     iq, labels = batches[0]
     assert (iq.shape, iq.dtype, labels["aoa_deg"].shape) == ((32, 4, 2, 256), torch.float32, (32,))
     assert sorted(name for _, own in batches for name in own["scene_id"]) == sorted(dataset.scene_ids)
+
+
+def test_no_folder_has_more_than_twenty_modules():
+    sizes = Counter(path.parent for path in (ROOT / "emma").rglob("*.py"))
+    assert max(sizes.values()) <= 20

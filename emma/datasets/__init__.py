@@ -14,4 +14,7 @@ if TYPE_CHECKING:
     from emma.datasets.stream import SceneStream
     from emma.datasets.verification import verify
 
-__getattr__, __all__ = exports(__name__)
+# A released manual shows these four here, though they belong to the layer above.
+_RECORDINGS = ("export_sigmf", "get_catalog", "import_captures", "list_catalog")
+
+__getattr__, __all__ = exports(__name__, **dict.fromkeys(_RECORDINGS, "emma.recordings"))

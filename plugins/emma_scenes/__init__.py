@@ -5,7 +5,6 @@ It imports no NumPy, so reading recipes is quick.
 
 from pathlib import Path
 
-import emma  # Its table of aliases has this package's old paths too.
 from emma_scenes.r1 import Revision1
 from emma_scenes.r2 import Revision2
 from emma_scenes.r3 import Revision3

@@ -9,11 +9,11 @@ import tempfile
 
 import numpy as np
 import torch
-from emma.harness.fitting import Examples, fit_head
-from emma.tasks.fitting_recipes import fitting_recipe
 
 from emma.datasets import EMMADataset, generate
 from emma.harness import evaluate, load_backbone
+from emma.readout.fitting import Examples, fit_head
+from emma.readout.recipes import fitting_recipe
 from leaks import NOISE_DIMENSIONS, Leak, keys_of
 from stored_embeddings import FILE, Stored, recipes
 
