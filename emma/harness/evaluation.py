@@ -68,7 +68,7 @@ def evaluate(
     progress: Progress = silent,
     probes: Probes | None = None,
     training_step: int | None = None,
-    quick: bool = False,
+    quick: bool | str = False,
 ) -> Run:
     """Encode, fit a head per fold, predict and score. With `blind`, predict the holdout and score nothing.
 
@@ -76,7 +76,8 @@ def evaluate(
     `protocol` names the axis to hold out, for all or by task; without it each task takes its own, and with
     `secondary` its other axes too. `seed` drives the heads, and `extra_seeds` give the spread. `real` are
     imported counterparts, for the sim-to-real gap. `quick` fits in closed form, for a run that cannot be
-    ranked. `jobs` counts processes, by default one per core, and `scheduler` is a Dask address.
+    ranked, and may name the recipe for that. `jobs` counts processes, by default one per core, and
+    `scheduler` is a Dask address.
     """
     require_public(Split(split))
     release = open_data(data)
@@ -110,7 +111,9 @@ def evaluate(
                 experiments.append(Experiment(dataset, beside.protocol, [beside], seed, is_secondary=True))
         for other_seed in () if blind else sorted(set(extra_seeds) - {seed}):
             experiments.append(Experiment(dataset, frame.protocol, [frame], other_seed))
-    experiments = [replace(item, is_quick=quick) for item in experiments]
+    if quick:
+        quick = quick if isinstance(quick, str) else QUICK.name
+        experiments = [replace(item, quick_recipe=quick) for item in experiments]
 
     loaded = load_for(backbone, scheduler)
     identity = loaded.identify(
@@ -127,7 +130,7 @@ def evaluate(
         else:
             run = _ranked_run(fit_folds(experiments, encoder, pool, progress), identity, platform, seed)
         cost = encoder.cost(experiments[0].dataset)
-    marks = {"quick": True, "fitting_recipe": QUICK.name} if quick else {}
+    marks = {"quick": True, "fitting_recipe": quick} if quick else {}
     return run.adding(files, training_step=training_step, **asdict(cost), **marks)
 
 

@@ -16,7 +16,7 @@ from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.parallel import Pool, Progress, silent
 from emma.readout.interface import Readout
-from emma.readout.recipes import QUICK, fitting_recipe
+from emma.readout.recipes import fitting_recipe
 from emma.scoring.bundles import Predictions
 from emma.scoring.frame import ScoredScenes
 from emma.scoring.scorer import recording_units
@@ -39,12 +39,13 @@ class Experiment:
     seed: int
     is_secondary: bool = False
     """Whether it holds out another axis than the task's ranked one, and so is reported but not ranked."""
-    is_quick: bool = False
+    quick_recipe: str | None = None
+    """The name of the closed-form recipe that stands in for the release's own, if one does."""
 
     @property
     def task(self) -> Task:
-        """The task, with the fitting recipe that its release names, or else `quick`."""
-        recipe = QUICK if self.is_quick else fitting_recipe(self.dataset.release.manifest.fitting_recipe)
+        """The task, with the fitting recipe that its release names, or else the quick one."""
+        recipe = fitting_recipe(self.quick_recipe or self.dataset.release.manifest.fitting_recipe)
         return self.frames[0].task.changed(recipe=recipe)
 
     def seed_of(self, fold: str) -> int:
@@ -73,10 +74,11 @@ class Experiment:
                 raise FoldError(
                     f"{name}: nothing is left to fit on. The data needs training scenes from another {axis}."
                 )
-            if unseen := task.required_classes(scored) - task.required_classes(fitted):
+            withheld = set(frame.plan.withheld.get(fold, ()))
+            if unseen := task.required_classes(scored) - withheld - task.required_classes(fitted):
                 raise FoldError(
-                    f"{name}: the classes {', '.join(sorted(unseen))} are scored but "
-                    "missing from its training side."
+                    f"{name}: the classes {', '.join(sorted(unseen))} are scored but missing from its "
+                    "training side. Add recordings or scenes of them, or leave them out."
                 )
             known = set(fitted.column("iq_hash"))
             for scene, iq_hash in zip(scored.scene_ids, scored.column("iq_hash"), strict=True):

@@ -114,14 +114,27 @@ class Readout:
         )
         return Predictor(lambda queries, _: detect(queries))
 
+    @property
+    def _probe_sigmas(self) -> float:
+        """Where a probe clips. A feature that hardly varies in training could otherwise be of any size."""
+        recipe = self.task.recipe
+        if self.head == "recipe" and (self.task.spec.withholds_classes or not recipe.clips_ridge):
+            return np.inf  # Their scores are frozen, and a far scene is just what novelty looks for.
+        return recipe.clip_sigmas
+
     def _probed(
         self, probe: ProbeHead, features: Array, targets: Array, prompts: Array | None, pool: Array
     ) -> Predictor:
         mean, spread = pool.mean(axis=0), pool.std(axis=0)
         spread[spread <= 1e-6 * np.abs(mean) + 1e-30] = np.inf
-        training, target = ProbeScenes((features - mean) / spread, prompts), self.task.target
+
+        def standardized(vectors: Array, asked: Array | None) -> ProbeScenes:
+            sigmas = self._probe_sigmas
+            return ProbeScenes(((vectors - mean) / spread).clip(-sigmas, sigmas), asked)
+
+        training, target = standardized(features, prompts), self.task.target
         return Predictor(
             lambda queries, asked: target.probe(
-                probe, training, targets, ProbeScenes((_vectors(queries) - mean) / spread, asked)
+                probe, training, targets, standardized(_vectors(queries), asked)
             )
         )

@@ -95,6 +95,8 @@ class FittingRecipe:
     """Whether EMMA's own heads work in the span of the training scenes, where features outnumber those."""
     is_closed_form: bool = False
     """Whether ridge regression stands in for every head, so that no other setting applies."""
+    clips_ridge: bool = False
+    """Whether that ridge regression clips its features at `clip_sigmas`, as every other head does."""
     boxes: HeadSettings = HeadSettings(hidden_dim=256, epochs=6, min_steps=400)
     """For the head of detection, whose examples are tokens."""
 
@@ -148,9 +150,10 @@ HEADS_2 = replace(
     fits_in_span=True,
 )
 
-QUICK = replace(HEADS_2, name="quick", is_closed_form=True)
+QUICK_1 = replace(HEADS_2, name="quick", is_closed_form=True)
+QUICK = replace(QUICK_1, name="quick-2", clips_ridge=True)
 
-FITTING_RECIPES = {recipe.name: recipe for recipe in (HEADS_1, HEADS_2, QUICK)}
+FITTING_RECIPES = {recipe.name: recipe for recipe in (HEADS_1, HEADS_2, QUICK_1, QUICK)}
 
 
 def fitting_recipe(name: str) -> FittingRecipe:

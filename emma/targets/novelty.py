@@ -48,6 +48,9 @@ class NoveltyTarget(NumberTarget):
             ranks[own] = places / (2 * len(known))
         return ranks
 
+    def required_classes(self, references: Array) -> set[str]:
+        return _CLASSES.required_classes(references)
+
     def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
         return _CLASSES.head_arguments(task, size)
 

@@ -17,7 +17,7 @@ from reference_heads import tuned_predictions
 @pytest.fixture(scope="module")
 def located(tmp_path_factory):
     """The scenes of `EMMA-LOC-mini`, and `classical`'s features of them."""
-    scenes = EMMADataset(generate("EMMA-LOC-mini", tmp_path_factory.mktemp("located")))
+    scenes = EMMADataset(generate("EMMA-LOC-mini", tmp_path_factory.mktemp("located")), split="all")
     model = load_backbone("classical").model
     blocks = [block for shard in scenes.shards for block in shard.signals(shard.read(["iq_hash"])["iq_hash"])]
     features = torch.stack([model.encode(torch.from_numpy(iq)) for block in blocks for iq in block])

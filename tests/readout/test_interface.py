@@ -83,3 +83,14 @@ def test_no_built_in_suite_is_fitted_by_quick():
 def test_an_unknown_head_is_named():
     with pytest.raises(UsageError, match="linear"):
         Readout(DeclaredTask("range", "regression"), "lineal")
+
+
+@pytest.mark.parametrize(("recipe", "head"), [(QUICK, "recipe"), (HEADS_2, "linear")])
+def test_a_feature_that_hardly_varied_in_training_cannot_send_a_prediction_far_off(recipe, head):
+    rng = np.random.default_rng(0)
+    values = rng.uniform(0, 10, 80)
+    features = np.column_stack([values + rng.normal(size=80), 1e-9 * (values + rng.normal(size=80))])
+    fitted = Readout(DeclaredTask("range", "regression").changed(recipe=recipe), head).fit(features, values)
+    at_six_deviations = features[:, 1].mean() + 6 * features[:, 1].std()
+    far, clipped = fitted.predict(np.array([[5, 1.0], [5, at_six_deviations]]))
+    assert far == pytest.approx(clipped) and far < 20
