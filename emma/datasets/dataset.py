@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -44,7 +43,7 @@ class EMMADataset:
     """A map-style dataset for a torch DataLoader. An item is (I/Q of shape (num_rx, 2, N), labels).
 
     `data` is as for `open_data`, and `dataset_id` may be left out if it holds only one dataset. `split` is
-    `train`, `dev`, `holdout` or `all`; leaving it out gives all, with a warning if that mixes train and dev.
+    `train`, `dev`, `holdout` or `all`, and may be left out only if the dataset has a single split.
     Unlabelled scenes give NaN for a number and "" for a class, so that batches collate. The holdout of a
     public release raises HoldoutAccessError, and reading an altered scene IntegrityError.
     """
@@ -61,10 +60,9 @@ class EMMADataset:
             [Split(split)] if split and split != "all" else list(self.release.parts(self.dataset_id))
         )
         if not split and len(self.splits) > 1:
-            warnings.warn(
-                f"This view of {self.dataset_id} holds train and dev together, so a model trained on it "
-                "has seen the scenes that it is scored on. Pass split='train', or split='all' for both.",
-                stacklevel=2,
+            raise UsageError(
+                f"{self.dataset_id} has the splits {' and '.join(self.splits)}, and a model that is trained "
+                "on them all has seen the scenes that it is scored on. Pass split='train', or split='all'."
             )
         self.wants_grids = False
         """Whether a backbone is to give a grid of features for each scene, in place of one vector."""
@@ -106,6 +104,12 @@ class EMMADataset:
     def dataset_id(self) -> str:
         """The id of the dataset in view, also where the caller named none; or the first of several."""
         return self.entry.dataset_id
+
+    @property
+    def shares_head(self) -> bool:
+        """Whether a task fits one head on this dataset and on others, as it does across radios."""
+        plans = self.release.manifest.tasks.values()
+        return any(plan.other_datasets and self.dataset_id in plan.dataset_ids for plan in plans)
 
     @property
     def shards(self) -> list[Shard]:

@@ -15,6 +15,7 @@ from emma.datasets.recipes import (
     load_recipe,
     load_recipes,
     recipe_files,
+    require_versions_named,
 )
 from emma.datasets.release import Release
 from emma.datasets.shards import shards_of
@@ -49,6 +50,7 @@ def generate(
     """
     sources = expand_suites(recipes)
     resolved = load_recipes(sources)
+    require_versions_named(sources)
     entries, packs = prepare_entries(resolved), own_pins(resolved)
     for recipe in resolved:
         log_cautions(recipe)

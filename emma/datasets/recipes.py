@@ -14,7 +14,8 @@ from emma.datasets.sites import locate, resolve_pins
 from emma.datasets.yaml_files import Place, read_yaml, to_yaml
 from emma.errors import InvalidInputError, RecipeError, SiteError, suggest
 from emma.files import StrPath
-from emma.readout.recipes import fitting_recipe
+from emma.primitives import ReleaseVersion
+from emma.readout.recipes import HEADS_2, fitting_recipe
 from emma.schemas.base import check_version, dotted, explain
 from emma.schemas.built_in import TASK_SPECS
 from emma.schemas.recipe import DatasetRecipe, RfgenRecipe
@@ -68,6 +69,34 @@ def load_recipes(sources: RecipeSource | Iterable[RecipeSource]) -> list[Dataset
             if (rfgen.generator, rfgen.commit) == (name, later.continues) and later.repeats(rfgen):
                 recipe.rfgen = rfgen.model_copy(update={"commit": revision})
     return [recipes[name] for name in sorted(recipes)]
+
+
+def require_versions_named(sources: Iterable[RecipeSource]) -> None:
+    """Refuse to make new scenes from a recipe of v0.3 or later that would get the oldest revision or heads.
+
+    Those are what a recipe means by naming none, so that earlier recipes keep their bytes and scores.
+    """
+    for source in sources:
+        recipe = load_recipe(source)
+        if recipe.version.order < ReleaseVersion.V0_3.order:
+            continue
+        if isinstance(source, DatasetRecipe):
+            commit, names_heads = source.rfgen.commit, "fitting_recipe" in source.model_fields_set
+        else:
+            content = _compose(_find(os.fspath(source), Path()), [])[0]
+            # A recipe that EMMA wrote states its format, and leaves out the oldest heads where it has them.
+            commit = content["rfgen"].get("commit")
+            names_heads = "fitting_recipe" in content or "format_version" in content
+        lacking = []
+        if not commit and (later := load_generator(recipe.rfgen.generator).later_revisions):
+            lacking.append(f"rfgen.commit (the newest is {later[-1].revision})")
+        if not names_heads:
+            lacking.append(f"fitting_recipe (the newest is {HEADS_2.name})")
+        if lacking:
+            raise RecipeError(
+                f"{recipe.dataset_id} is of version {recipe.version}, so it must name "
+                f"{' and '.join(lacking)}. A recipe that extends a built-in one of {recipe.version} has both."
+            )
 
 
 def expand_suites(sources: RecipeSource | Iterable[RecipeSource]) -> list[RecipeSource]:

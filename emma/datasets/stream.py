@@ -1,7 +1,8 @@
 """An endless stream of scenes for pretraining, made as they are needed."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from itertools import count, islice
 from typing import Any
 
@@ -11,9 +12,9 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from emma.datasets.generator import Scene, SceneGenerator, load_generator
 from emma.datasets.labels import LabelExtractor
-from emma.datasets.recipes import built_ins, load_recipe
+from emma.datasets.recipes import built_ins, load_recipe, require_versions_named
 from emma.datasets.sites import load_pack
-from emma.datasets.stream_shares import EpochCounter, group_rank, launched_rank
+from emma.datasets.stream_shares import EpochCounter, Place, group_rank, launched_rank
 from emma.datasets.synthesis import blank_entry, check_drift, log_cautions
 from emma.errors import RecipeError, UsageError, suggest
 from emma.files import StrPath
@@ -53,7 +54,8 @@ class SceneStream(IterableDataset[Any]):
     with `mixed_shapes`. Each batch then has one shape, so a scene depends on `batch_size` too.
 
     Each pass over the stream is an epoch, and begins 10^12 positions after the one before. With
-    `same_each_epoch`, as for validation, every pass begins at `start`.
+    `same_each_epoch`, as for validation, every pass begins at `start`. `state_dict` and `load_state_dict`
+    carry a stream over a restart.
     """
 
     def __init__(
@@ -84,6 +86,8 @@ class SceneStream(IterableDataset[Any]):
         if rank is not None and world_size is not None:
             self._check_rank()
         self._epochs = None if same_each_epoch else EpochCounter()
+        self._place = Place()
+        self._resumed: Place | None = None
         self.labels, self.context, self.transform = labels, context, transform
         self.recipes, kinds = _for_training(
             _loaded_recipes(recipes), {leave_out} if isinstance(leave_out, str) else set(leave_out)
@@ -142,11 +146,39 @@ class SceneStream(IterableDataset[Any]):
         self._check_rank()
         worker, rank, world_size = get_worker_info(), self.rank, self.world_size
         turn, turns = (worker.id, worker.num_workers) if worker else (0, 1)
-        start = self.start + (self._epochs.begin(rank) * _EPOCH_SCENES if self._epochs else 0)
-        firsts = count(
-            start + (turn * world_size + rank) * self.batch_size, turns * world_size * self.batch_size
-        )
-        return self._items(choice for first in firsts for choice in self._choices(first))
+        place = self._begin(rank, (turn, turns, world_size, self.batch_size))
+        batches, within = divmod(place.drawn, self.batch_size)
+        start, step = self.start + place.epoch * _EPOCH_SCENES, turns * world_size * self.batch_size
+        firsts = count(start + (turn * world_size + rank) * self.batch_size + batches * step, step)
+        choices = (choice for first in firsts for choice in self._choices(first))
+        return self._items(islice(choices, within, None), place)
+
+    def _begin(self, rank: int, share: tuple[int, ...]) -> Place:
+        """A loaded state goes on within its epoch if the work is shared out as before, or else after it."""
+        resumed, self._resumed = self._resumed or Place(), None
+        is_alike = resumed.share == share
+        earliest = resumed.epoch if is_alike else resumed.epoch + 1
+        epoch = self._epochs.begin(rank, earliest) if self._epochs else 0
+        self._place = Place(epoch, resumed.drawn if is_alike and epoch == resumed.epoch else 0, share)
+        return self._place
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the stream stands, in plain values for a checkpoint."""
+        place = self._resumed or self._place
+        if self._epochs and not get_worker_info() and self._epochs.latest(self.rank) > place.epoch:
+            place = Place(self._epochs.latest(self.rank))  # Only the workers know how far they have come.
+        return {"seed": self.seed, "start": self.start, **asdict(place)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from a `state_dict`, so that no scene from before it comes again."""
+        if (state["seed"], state["start"]) != (self.seed, self.start):
+            raise UsageError(
+                f"This state is of a stream with seed={state['seed']} and start={state['start']}. "
+                "Build the stream with those to resume it."
+            )
+        self._resumed = Place(state["epoch"], state["drawn"], tuple(state["share"]))
+        if self._epochs and not get_worker_info():
+            self._epochs.forget()
 
     def _choices(self, first: int) -> Iterator[tuple[int, int]]:
         """Each position of the batch that begins at `first`, with the number of its recipe."""
@@ -154,12 +186,14 @@ class SceneStream(IterableDataset[Any]):
         for position in range(first, first + self.batch_size):
             yield position, alike[derive_seed("stream", self.seed, position) % len(alike)]
 
-    def _items(self, choices: Iterator[tuple[int, int]]) -> Iterator[Any]:
+    def _items(self, choices: Iterator[tuple[int, int]], place: Place) -> Iterator[Any]:
         generators = [load_generator(recipe.rfgen.generator, recipe.rfgen.commit) for recipe in self.recipes]
         while True:
             chunk = dict(islice(choices, _CHUNK_SCENES))
             made = self._make(chunk, generators)
-            yield from (self._item(position, *made.pop(position)) for position in chunk)
+            for position in chunk:
+                place.drawn += 1
+                yield self._item(position, *made.pop(position))
 
     def _make(self, chunk: dict[int, int], generators: list[SceneGenerator]) -> dict[int, tuple[int, Scene]]:
         """By position, the number of its recipe and its scene."""
@@ -205,6 +239,7 @@ def _loaded_recipes(recipes: Recipes) -> list[DatasetRecipe]:
         if isinstance(name, str) and name in suites:
             listed += [recipe for recipe in map(load_recipe, suites[name]) if recipe.rfgen.sites]
         else:
+            require_versions_named([name])
             listed.append(load_recipe(name))
     if not listed:
         raise UsageError("A stream needs at least one recipe, or a suite with sites such as v0.3.")

@@ -1,6 +1,7 @@
 """Which part of a stream falls to this process: its rank, and the epoch that it is in."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -26,6 +27,17 @@ def launched_rank() -> tuple[int, int] | None:
     return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() else None
 
 
+@dataclass
+class Place:
+    """How far one process has come in a stream. Ranks keep in step, so one's place serves them all."""
+
+    epoch: int = -1
+    drawn: int = 0
+    """How many scenes it has drawn in that epoch."""
+    share: tuple[int, ...] = ()
+    """Its worker's number, and the counts of workers, ranks and scenes in a batch. Empty if others drew."""
+
+
 class EpochCounter:
     """Numbers the passes over a stream, from 0 on each rank.
 
@@ -41,7 +53,14 @@ class EpochCounter:
         # A spawned worker gets the same memory, but `pickle` and `deepcopy` give a private copy.
         self._cells = state["_cells"].share_memory_()
 
-    def begin(self, rank: int) -> int:
+    def latest(self, rank: int) -> int:
+        """The last epoch that has begun on this `rank`, or -1."""
+        return int(self._cells[rank % _RANKS].max()) // _LOADERS
+
+    def forget(self) -> None:
+        self._cells.fill_(-1)
+
+    def begin(self, rank: int, earliest: int = 0) -> int:
         """The epoch that another worker of this one's loader has begun, or else the next on this `rank`."""
         worker = get_worker_info()
         # A loader draws one seed when it starts its workers, and adds each one's id to it.
@@ -53,5 +72,6 @@ class EpochCounter:
         epoch, begun_by = divmod(max(noted), _LOADERS)
         if begun_by != loader or noted[own] // _LOADERS == epoch:
             epoch += 1
+        epoch = max(epoch, earliest)
         cells[own] = epoch * _LOADERS + loader
         return int(epoch)

@@ -134,7 +134,7 @@ def test_samples_on_both_sides_fail_the_control_and_are_refused_by_eval(plant):
 def test_transmitters_are_crossed_with_receivers_and_environments():
     recipe = load_recipe("EMMA-FP-mini")
     recipe.rfgen.config["samples"] = 256
-    scenes = EMMADataset(generate(recipe, "data"))
+    scenes = EMMADataset(generate(recipe, "data"), split="all")
     for column in ("receiver", "environment"):
         assert len(set(zip(scenes.labels("transmitter"), scenes.column(column), strict=True))) == 16 * 5
 

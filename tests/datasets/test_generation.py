@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import sys
-import warnings
 from pathlib import Path
 from unittest.mock import patch
 
@@ -12,10 +11,11 @@ import duckdb
 import numpy as np
 import pytest
 
-from emma.datasets import EMMADataset, Release, dump_recipe, generate, load_recipe
+from emma.datasets import EMMADataset, Release, SceneStream, dump_recipe, generate, load_recipe
 from emma.datasets.generator import load_generator
 from emma.datasets.recipes import built_ins
 from emma.datasets.synthesis import ShardJob
+from emma.errors import RecipeError, UsageError
 from emma_scenes.r1 import hardware, text
 from support import (
     EMMA,
@@ -257,8 +257,39 @@ def test_the_smaller_built_in_recipes_draw_no_caution_either():
     assert not [name for name, own in settings.items() if own.content_hash not in checked and cautions(own)]
 
 
-def test_a_dataset_without_a_split_warns_that_it_holds_dev(chain):
-    with pytest.warns(UserWarning, match="train and dev together"):
-        assert len(EMMADataset("data")) == 180
-    with warnings.catch_warnings(action="error"):
-        assert [len(EMMADataset("data", split=name)) for name in ("train", "all")] == [120, 180]
+def test_a_dataset_with_train_and_dev_needs_its_split_named(chain):
+    with pytest.raises(UsageError, match="split='train'"):
+        EMMADataset("data")
+    assert [len(EMMADataset("data", split=name)) for name in ("train", "all")] == [120, 180]
+
+
+BARE = """
+dataset_id: bare
+version: v0.3
+target_domain: sensing
+task_id: E-LOC-AOA
+splits: {train: {start: 0, count: 4}, dev: {start: 10, count: 4}}
+label_extraction: {aoa_deg: "emitters[].aoa_deg"}
+"""
+
+
+@pytest.mark.parametrize(
+    ("more", "lacking"),
+    [
+        ("rfgen: {}", "rfgen.commit .* and fitting_recipe"),
+        ("rfgen: {commit: r1}", "name fitting_recipe"),
+        ("rfgen: {}\nfitting_recipe: heads-2", "name rfgen.commit"),
+    ],
+)
+def test_a_new_recipe_gets_neither_the_oldest_generator_nor_the_oldest_heads_unasked(more, lacking):
+    recipe = write("bare.yaml", BARE + more)
+    for make in (lambda: generate(recipe, "data"), lambda: SceneStream(recipe)):
+        with pytest.raises(RecipeError, match=lacking):
+            make()
+    assert (load_recipe(recipe).rfgen.commit, Path("data").exists()) == ("r1", False)
+
+
+def test_a_recipe_that_chose_the_oldest_heads_generates_again_from_its_stored_copy():
+    named = "rfgen: {commit: r1, config: {samples: 64}}\nfitting_recipe: heads-1"
+    first = generate(write("bare.yaml", BARE + named), "data")
+    assert generate("data/recipes/bare.yaml", "again").content_hash == first.content_hash

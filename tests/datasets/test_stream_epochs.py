@@ -1,6 +1,7 @@
 """Each rank and each epoch of a stream gets new scenes."""
 
 import copy
+import json
 import multiprocessing
 import pickle
 import sys
@@ -15,7 +16,7 @@ import pytest
 import torch
 from torch import distributed
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 
 from emma.datasets import SceneStream, dump_recipe
 from emma.errors import UsageError
@@ -148,3 +149,43 @@ def test_under_lightning_with_two_ranks_two_workers_and_two_epochs_no_scene_come
     rows = [line.split() for rank in (0, 1) for line in Path(f"rank{rank}.txt").read_text().splitlines()]
     assert Counter(rank + epoch for rank, epoch, _ in rows) == {"00": 16, "01": 16, "10": 16, "11": 16}
     assert len({digest for _, _, digest in rows}) == 64
+
+
+@pytest.mark.parametrize("drawn", [0, 3, 4])
+def test_a_stream_that_is_built_again_goes_on_where_its_state_was_taken(stream, drawn):
+    first, second = stream(), stream()
+    list(islice(first, 1))
+    list(islice(first, drawn))
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    assert second.state_dict() == first.state_dict()
+    assert [facts["position"] for _, facts in islice(second, 3)] == [EPOCH + drawn + n for n in range(3)]
+    assert next(iter(second))[1]["position"] == 2 * EPOCH
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 2), (0, 2), (2, 0)])
+def test_a_state_that_cannot_say_how_far_each_worker_came_resumes_at_the_next_epoch(stream, before, after):
+    first, second = stream(), stream()
+    positions(DataLoader(first, 2, num_workers=before))
+    second.load_state_dict(first.state_dict())
+    loader = DataLoader(second, 2, num_workers=after)
+    assert positions(loader) + positions(loader) == [epoch * EPOCH + n for epoch in (1, 2) for n in range(4)]
+
+
+def test_workers_that_are_given_their_own_states_go_on_exactly(stream):
+    """As torchdata's StatefulDataLoader does it: in each worker, before the pass."""
+
+    def with_state(items):
+        return [facts["position"] for _, facts in items], get_worker_info().dataset.state_dict()
+
+    def load(worker):
+        get_worker_info().dataset.load_state_dict(states[worker])
+
+    states = [state for _, state in islice(DataLoader(stream(), 2, num_workers=2, collate_fn=with_state), 2)]
+    second = stream()
+    assert positions(DataLoader(second, 2, num_workers=2, worker_init_fn=load)) == [4, 5, 6, 7]
+    assert positions(DataLoader(second, 2, num_workers=2))[0] == EPOCH
+
+
+def test_the_state_of_another_stream_is_refused(stream):
+    with pytest.raises(UsageError, match="seed=1"):
+        stream().load_state_dict(stream(seed=1).state_dict())

@@ -46,8 +46,8 @@ def test_the_three_tasks_go_through_every_command():
 def test_v02_leaves_a_v01_tasks_scenes_and_score_alone(chain):
     release = generate([small_recipe(carriers_hz=[2.44e9, 3.5e9]), small_recipe("BEAM", 8, 8)], "later")
     assert release.manifest.version == "v0.2"
-    assert list(EMMADataset(release, "EMMA-LOC-mini").column("content_hash")) == list(
-        EMMADataset("data").column("content_hash")
+    assert list(EMMADataset(release, "EMMA-LOC-mini", "all").column("content_hash")) == list(
+        EMMADataset("data", split="all").column("content_hash")
     )
     assert (
         evaluate(TINY, release, ["E-LOC-AOA", "E-LOC-LOS"]).manifest.task_metrics
