@@ -1,10 +1,10 @@
 """Whatever torch or Hugging Face saves is read as torch reads it, and damage is refused by its cause."""
 
+import argparse
 import collections
 import json
-import pickle
+import random
 import runpy
-import struct
 import zipfile
 from pathlib import Path
 
@@ -13,7 +13,6 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from emma.backbones.checkpoints.files import read
 from emma.errors import BackboneError
 from emma.harness import BackboneSource, load_backbone
 from models import Tiny
@@ -28,38 +27,6 @@ def loaded(path, factory=TINY, **choices):
 
 def assert_loads(path, state, **choices):
     torch.testing.assert_close(loaded(path, **choices).model.state_dict(), state, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
-@pytest.mark.parametrize("zipped", [True, False])
-def test_every_kind_of_tensor_comes_back_as_it_was_saved(protocol, zipped):
-    base = torch.randn(4, 6)
-    marked = base.clone()
-    marked.note = "an attribute"
-    saved = {
-        **{str(kind): base.to(kind) for kind in (torch.half, torch.bfloat16, torch.int8, torch.bool)},
-        "view": base[1:, 2::2].T,
-        "expanded": base[0].expand(5, 6),
-        "scalar": base[2, 3],
-        "empty": torch.empty(0, 3),
-        "conjugate": torch.complex(base, 2 * base).conj(),
-        "parameter": torch.nn.Parameter(base),
-        "marked": marked,
-        "unsigned": base.abs().to(torch.uint16),
-        "sparse": base.relu().to_sparse(),
-        "rows": base.relu().to_sparse_csr(),
-        "quantized": torch.quantize_per_tensor(base, 0.1, 3, torch.qint8),
-        "channels": torch.quantize_per_channel(base, torch.rand(4) + 0.1, torch.arange(4), 0, torch.quint8),
-    }
-    plain = {
-        "a": [1, 2.5, None, True, "é", b"\xff", 1j],
-        3: ({1, 2}, torch.half, base.shape),
-        ("x", "y"): 2**70,
-    }
-    torch.save([saved, plain], "größe.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
-    tensors, values = read(Path("größe.pt"))
-    torch.testing.assert_close(tensors, saved, rtol=0, atol=0)
-    assert values == plain
 
 
 class Settings:
@@ -95,22 +62,38 @@ SOUND = {
     "six dicts": lambda state: {"a": {"b": {"c": {"d": {"e": state}}}}},
     "an object that names its parent": with_parent,
     "branches that double": doubling,
+    "random states": lambda state: {"model": state, "rng": [random.getstate(), np.random.default_rng(0)]},
 }
 
 
 @pytest.mark.parametrize("form", SOUND)
-@pytest.mark.parametrize("zipped", [True, False])
-def test_weights_are_found_whatever_is_around_them(form, zipped):
+def test_weights_are_found_whatever_is_around_them(form):
     state = Tiny().state_dict()
-    torch.save(SOUND[form](state), "model.pt", _use_new_zipfile_serialization=zipped)
+    torch.save(SOUND[form](state), "model.pt")
     assert_loads("model.pt", state)
 
 
+def test_torchs_older_format_is_read_with_what_training_code_puts_in_it():
+    state = Tiny().state_dict()
+    saved = {"model": state, "args": argparse.Namespace(rate=1), "best": np.float64(1), "curve": np.ones(3)}
+    torch.save(saved, "größe.pt", _use_new_zipfile_serialization=False)
+    assert_loads("größe.pt", state)
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_torchscript_gives_its_weights():
-    model = Tiny()
-    torch.jit.trace_module(model.layer, {"forward": torch.ones(32)}).save("model.pt")
-    assert_loads("model.pt", model.state_dict())
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda model: torch.jit.trace_module(model.layer, {"forward": torch.ones(32)}).save("model.pt"),
+        lambda model: torch.save(model.state_dict(), "model.pt", pickle_protocol=4),
+        lambda model: torch.save(model, "model.pt", _use_new_zipfile_serialization=False),
+    ],
+)
+def test_a_form_that_torchs_restricted_reader_lacks_is_refused_with_the_way_to_save_it(save):
+    save(Tiny())
+    with pytest.raises(BackboneError, match=r"torch\.save\(model\.state_dict") as refusal:
+        loaded("model.pt")
+    assert "False" not in str(refusal.value)  # torch's own advice is to switch its guard off.
 
 
 def test_a_file_saved_without_checksums_is_not_called_damaged():
@@ -143,14 +126,17 @@ def test_shards_load_by_folder_or_index_and_each_is_in_the_hash(names):
     assert len(hashes) == 4
 
 
-def test_a_folder_gives_its_usual_file_and_names_the_others(caplog):
+def test_a_folder_with_a_second_model_needs_one_named():
     raw, averaged = Tiny().state_dict(), Tiny().state_dict()
     Path("hub").mkdir()
     save_file(raw, "hub/model.safetensors")
-    torch.save(averaged, "hub/ema.pt")
+    torch.save(raw, "hub/pytorch_model.bin")
     torch.save({"state": {}}, "hub/optimizer.pt")
     assert_loads("hub", raw)
-    assert "another: ema.pt." in caplog.text
+    torch.save(averaged, "hub/ema.pt")
+    with pytest.raises(BackboneError, match=r"model\.safetensors, ema\.pt\. Choose one"):
+        loaded("hub")
+    assert_loads("hub", raw, weights="model.safetensors")
     assert_loads("hub", averaged, weights="ema.pt")
 
 
@@ -186,12 +172,11 @@ def test_zeroed_bytes_are_refused_whoever_loads_them(factory):
         loaded("model.pt", factory)
 
 
-def test_weights_in_a_dict_that_contains_itself_are_refused():
+def test_weights_in_a_dict_that_contains_itself_are_found():
     saved = {"net": Tiny().state_dict()}
     saved |= dict.fromkeys(range(500), saved)
     torch.save(saved, "model.pt")
-    with pytest.raises(BackboneError, match="contains itself"):
-        loaded("model.pt")
+    assert_loads("model.pt", saved["net"])
 
 
 def test_a_module_whose_branches_double_is_refused(monkeypatch):
@@ -204,38 +189,9 @@ def test_a_module_whose_branches_double_is_refused(monkeypatch):
         loaded("model.pt")
 
 
-def rewritten(change, compression=zipfile.ZIP_STORED):
-    torch.save({"weight": torch.ones(1).expand(77, 78)}, "sound.pt")
-    with zipfile.ZipFile("sound.pt") as sound, zipfile.ZipFile("model.pt", "w", compression) as archive:
-        for name in sound.namelist():
-            archive.writestr(name, change(sound.read(name)) if name.endswith(".pkl") else sound.read(name))
-
-
-HUGE = pickle.BININT + struct.pack("<i", 2**30)
-HOSTILE = {
-    "a deep key": (lambda data: b"\x80\x02})" + b"\x85" * 200_000 + b"K\x01s.", "holds no weights"),
-    "deep lists": (lambda data: b"\x80\x02" + b"]" * 50_000 + b"a" * 49_999 + b".", "holds no weights"),
-    "a far memo": (lambda data: b"\x80\x02}r\xff\xff\xff\x7f.", "holds no weights"),
-    "a long text": (lambda data: b"\x80\x04\x8e" + struct.pack("<Q", 2**50) + b".", "is damaged"),
-    "a huge shape": (lambda data: data.replace(b"KMKN", HUGE + HUGE), "declares the shape"),
-    "a stride past the end": (lambda data: data.replace(b"K\x00K\x00\x86", b"K\x09K\x00\x86"), "declares"),
-    "a huge storage": (lambda data: data.replace(b"K\x01t", HUGE + b"t"), "times its size"),
-    "a copy made again and again": (
-        lambda data: b"c__builtin__\nset\nq\0(" + b"N" * 9000 + b"l\x85q\1" + b"h\0h\1R" * 9000 + b".",
-        "times its size",
-    ),
-}
-
-
-@pytest.mark.parametrize("kind", HOSTILE)
-def test_a_small_file_cannot_ask_for_much(kind):
-    rewritten(HOSTILE[kind][0])
-    with pytest.raises(BackboneError, match=HOSTILE[kind][1]):
-        loaded("model.pt")
-
-
 def test_a_zip_that_unpacks_to_far_more_is_refused():
-    rewritten(lambda data: bytes(2_000_000), zipfile.ZIP_DEFLATED)
+    with zipfile.ZipFile("model.pt", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("model/data.pkl", bytes(2_000_000))
     with pytest.raises(BackboneError, match="times its size"):
         loaded("model.pt")
 

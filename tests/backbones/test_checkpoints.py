@@ -41,7 +41,6 @@ FORMS = {
         "history": collections.defaultdict(list, loss=[1.0]),
     },
     "with a classifier": lambda state: state | {"head.weight": torch.ones(2, 24)},
-    "with an average": lambda state: {"model": state, "ema": Tiny().state_dict()},
 }
 
 
@@ -60,8 +59,10 @@ REFUSALS = {
     "Missing: layer.bias": lambda state: {"layer.weight": state["layer.weight"]},
     "Left over: layer.extra": lambda state: state | {"layer.extra": torch.ones(1)},
     "size mismatch": lambda state: state | {"layer.bias": torch.ones(3)},
-    "several models that fit: teacher, student": lambda state: {"teacher": state, "student": state},
-    "several models that fit: a, b": lambda state: prefixed("a.", state) | prefixed("b.", state),
+    "several sets of weights: teacher, student": lambda state: {"teacher": state, "student": state},
+    "several sets of weights: a, b": lambda state: prefixed("a.", state) | prefixed("b.", state),
+    "several sets of weights: model, ema": lambda state: {"model": state, "ema": Tiny().state_dict()},
+    "several sets of weights: ema, model": lambda state: {"model": {"other": torch.ones(1)}, "ema": state},
     "holds no weights": lambda state: {"epoch": 3},
 }
 
@@ -82,7 +83,7 @@ def test_no_code_in_a_checkpoint_runs(zipped):
     torch.save(
         {"model": Tiny().state_dict(), "x": Touches()}, "model.pt", _use_new_zipfile_serialization=zipped
     )
-    said = emma("backbone check {}:Tiny --checkpoint model.pt", MODELS).output
+    said = emma("backbone check {}:Tiny --checkpoint model.pt", MODELS, code=0 if zipped else 3).output
     assert not Path("ran").exists() and "weights_only" not in said and "x1b" not in said
 
 

@@ -2,12 +2,13 @@
 
 import json
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from emma.backbones.checkpoints.torch_files import Contents, Region, read_legacy, read_zip
+from emma.backbones.checkpoints import torch_files
 from emma.errors import BackboneError
 from emma.files import read_limited
 from emma.hashing import hash_file, hash_json
@@ -18,7 +19,7 @@ REMEDY = (
 
 _INDEX = ".index.json"
 _MAX_INDEX_BYTES = 64 << 20
-_USUAL_FILES = (
+USUAL_FILES = (
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
@@ -27,7 +28,8 @@ _USUAL_FILES = (
 """In the order in which transformers looks for them."""
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", _INDEX)
 _NO_WEIGHTS = re.compile(r"(optimizer|scheduler|scaler|rng_state|random_states|training_args)[._]|\.")
-NOTES = (".json", ".md", ".txt", ".yaml", ".yml", ".py")
+_SETTINGS = (".json", ".yaml", ".yml")
+NOTES = (*_SETTINGS, ".md", ".txt", ".py")
 _SHARD = re.compile(r"-\d+-of-\d+\.")
 
 
@@ -36,38 +38,37 @@ def some(names: list[str], count: int = 3) -> str:
     return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if len(names) > count else "")
 
 
-def _read_safetensors(path: Path) -> Contents:
+def is_safetensors(path: Path) -> bool:
+    """Such a file has the length of its header in eight bytes, and then that header in JSON."""
+    with path.open("rb") as file:
+        return file.read(9).endswith(b"{")
+
+
+def read_file(path: Path) -> Any:
+    """What a safetensors or torch file holds."""
     from safetensors.torch import load_file
 
-    saved = load_file(path)
-    with path.open("rb") as file:
-        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        start = file.tell()
-    regions = [Region(start + header[key]["data_offsets"][0], t.nbytes, t.dtype) for key, t in saved.items()]
-    return Contents(saved, list(saved.values()), regions)
-
-
-def read_file(path: Path) -> Contents:
-    """What a safetensors or torch file holds."""
     if not path.is_file():
         raise BackboneError(f"The checkpoint {path} is missing, or is not a regular file.")
     try:
-        with path.open("rb") as file:
-            opening = file.read(64)
-        if opening.startswith(b"PK\x03\x04"):
-            contents = read_zip(path)
-        else:
-            contents = _read_safetensors(path) if opening[8:9] == b"{" else read_legacy(path)
-    except OSError as error:
-        raise BackboneError(f"Cannot read the checkpoint {path}: {error.strerror or error}.") from None
+        if is_safetensors(path):
+            return load_file(path)
+        if zipfile.is_zipfile(path):
+            torch_files.check_zip(path)
+        return torch_files.load(path)
     except Exception as error:  # Neither zipfile nor torch sets a limit on what damaged input raises.
-        cause = " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
-        raise BackboneError(f"The checkpoint {path} is damaged: {cause}. Copy or save it again.") from error
-    if contents:
-        return contents
-    if opening.startswith(b"version https://git-lfs"):
-        raise BackboneError(f"{path} is a Git LFS pointer, not the weights. Fetch them with `git lfs pull`.")
-    raise BackboneError(f"The checkpoint {path} is no safetensors or torch file. {REMEDY}")
+        if path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
+            raise BackboneError(
+                f"{path} is a Git LFS pointer, not the weights. Fetch them with `git lfs pull`."
+            ) from None
+        # torch wraps its reader's own words in advice to switch that reader off.
+        first = error.__context__ if "weights_only" in str(error) and error.__context__ else error
+        cause = " ".join(str(first).split()).partition(". ")[0][:200].rstrip(".") or type(first).__name__
+        raise BackboneError(
+            f"The checkpoint {path} is damaged, or is not in a form that EMMA reads: {cause}. Copy it again; "
+            "or save it with torch.save(model.state_dict(), path), in torch's default format and protocol; "
+            "or give the factory a `checkpoint` parameter and load the file there."
+        ) from error
 
 
 def _weight_map(index: Path) -> dict[str, str]:
@@ -114,26 +115,26 @@ def weight_files(folder: Path) -> list[str]:
         for file in sorted(folder.iterdir())
         if file.name.endswith(_WEIGHTS) and not _NO_WEIGHTS.match(file.name) and not _SHARD.search(file.name)
     ]
-    return [*(name for name in _USUAL_FILES if name in names), *(n for n in names if n not in _USUAL_FILES)]
+    return [*(name for name in USUAL_FILES if name in names), *(n for n in names if n not in USUAL_FILES)]
 
 
 def usual_file(folder: Path) -> Path:
     """The file or index that holds a folder's model, if that is clear."""
     names = weight_files(folder)
-    if len(names) == 1 or (names and names[0] in _USUAL_FILES):
+    if len(names) == 1 or (names and names[0] in USUAL_FILES):
         return folder / names[0]
     if names:
         raise BackboneError(f"The folder {folder} holds {some(names, 10)}. Choose one with --weights.")
     raise BackboneError(
-        f"The folder {folder} has no weights, such as {' or '.join(_USUAL_FILES[:3])}. Give the file itself."
+        f"The folder {folder} has no weights, such as {' or '.join(USUAL_FILES[:3])}. Give the file itself."
     )
 
 
 def read(path: Path) -> Any:
     """What was saved in a file, or in the shards of an index."""
     if not _is_index(path):
-        return read_file(path).saved
-    shards, joined = {file.name: read_file(file).saved for file in files_of(path)}, {}
+        return read_file(path)
+    shards, joined = {file.name: read_file(file) for file in files_of(path)}, {}
     for key, name in _weight_map(path).items():
         if not isinstance(shards[name], dict) or not isinstance(shards[name].get(key), torch.Tensor):
             raise BackboneError(
@@ -143,10 +144,21 @@ def read(path: Path) -> Any:
     return joined
 
 
+def hash_files(folder: Path, files: list[Path]) -> str:
+    return hash_json({file.relative_to(folder).as_posix(): hash_file(file) for file in files})
+
+
 def hash_checkpoint(path: Path) -> str:
+    """Of a folder, only the weights and the settings beside them count, so two downloads have one hash."""
     if path.is_file():
         return hash_file(path)
-    return hash_json({file.relative_to(path).as_posix(): hash_file(file) for file in files_of(path)})
+    settings = [file for file in path.glob("[!.]*") if file.suffix in _SETTINGS and file.is_file()]
+    return hash_files(path, [*may_hold_weights(path), *settings])
+
+
+def hash_all(path: Path) -> str:
+    """The hash of a file, or of every file in a folder, as the schemes before `fingerprint-3` take it."""
+    return hash_file(path) if path.is_file() else hash_files(path, files_of(path))
 
 
 def hash_with_shards(path: Path, own_hash: str) -> str:

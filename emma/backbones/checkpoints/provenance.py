@@ -5,8 +5,10 @@ fixed window or a bias of zeros that was never loaded. So the model is then buil
 checkpoint with other values: what stays the same did not come from it.
 """
 
+import mmap
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,25 +18,41 @@ from typing import Any
 import numpy as np
 import torch
 
-from emma.backbones.checkpoints.checkpoint import Checkpoint
-from emma.backbones.checkpoints.files import NOTES, may_hold_weights, read_file
-from emma.backbones.checkpoints.torch_files import ChecksumError, Region
-from emma.backbones.checkpoints.weight_sets import Matcher
+from emma.backbones.checkpoints import torch_files
+from emma.backbones.checkpoints.files import NOTES, is_safetensors, may_hold_weights, read_file
+from emma.backbones.checkpoints.loads import is_saved
+from emma.backbones.checkpoints.weight_sets import find_places
 from emma.backbones.identity.fingerprint import Walk, tensor_digest
 from emma.errors import BackboneError
 
-_BLOCK_BYTES = 1 << 24
+_MAX_NOTE_BYTES = 1 << 24
 
 
 def weights_of(walk: Walk) -> list[str]:
-    """The names in `walk` of the parameters and saved buffers; of every tensor, for a model without any."""
+    """The names in `walk` of the parameters and saved buffers."""
     own = {
         id(tensor)
         for module in walk.modules
-        for name, tensor in (*module._parameters.items(), *module._buffers.items())
-        if name not in module._non_persistent_buffers_set and name != "num_batches_tracked"
+        for name, tensor in (module._parameters | module._buffers).items()
+        if is_saved(module, name)
     }
-    return [name for name, tensor in walk.tensors.items() if id(tensor) in own] or list(walk.tensors)
+    return [name for name, tensor in walk.tensors.items() if id(tensor) in own]
+
+
+def changed_in(walk: Walk, other: Walk) -> set[str]:
+    """The names of the tensors of `walk` that have other values in `other`."""
+    return {name for name, digest in walk.weights.items() if other.weights.get(name) != digest}
+
+
+def is_varied(tensor: torch.Tensor) -> bool:
+    """Whether it has more than one value, as no bias of zeros or gain of ones has."""
+    return bool(tensor.numel() and (tensor != tensor.flatten()[0]).any())
+
+
+def _tensors_in(saved: Any, source: Path) -> list[torch.Tensor]:
+    places = find_places([saved], source)
+    values = (value for place in places for value in (*place.tensors.values(), *place.listed))
+    return [value for value in values if isinstance(value, torch.Tensor) and not value.is_quantized]
 
 
 class _Values:
@@ -50,12 +68,12 @@ class _Values:
                 tensor = value if isinstance(value, torch.Tensor) else torch.from_numpy(np.array(value))
                 self._names.setdefault(tensor_digest(tensor), []).append(name)
                 self._types.setdefault(tensor.shape, set()).add(tensor.dtype)
-                if tensor.numel() and (tensor != tensor.flatten()[0]).any():
+                if is_varied(tensor):
                     self.varied.add(name)
 
-    def among(self, stored: Iterable[Any]) -> set[str]:
+    def among(self, stored: Iterable[torch.Tensor]) -> set[str]:
         found = set()
-        for tensor in (item for item in stored if isinstance(item, torch.Tensor) and not item.is_quantized):
+        for tensor in stored:
             for dtype in self._types.get(tensor.shape, ()):
                 # Rounding to a coarser float is loading. Rounding to integers would make most tensors zeros.
                 if dtype == tensor.dtype or (dtype.is_floating_point and tensor.is_floating_point()):
@@ -68,12 +86,12 @@ class _Values:
 class Origin:
     """What was learned of a model's tensors, by their names in its Walk."""
 
-    absent: set[str]
-    """Those that did not come from the checkpoint."""
+    loaded: set[str]
+    """Those that came from the checkpoint."""
     is_unused: bool = False
     """Whether nothing in the model depends on it."""
     is_certain: bool = True
-    """If not, more may be absent."""
+    """If not, more may have come from it."""
     converted: frozenset[str] = frozenset()
     """Those that came from it with other values."""
 
@@ -86,8 +104,8 @@ class Comparison:
 
     def __init__(self, path: Path, walk: Walk) -> None:
         self._path, self._walk, self._values = path, walk, _Values(walk.tensors)
-        self._regions: dict[Path, list[Region]] = {}
-        self._is_complete = True
+        self._weights = set(weights_of(walk) or walk.tensors)
+        self._alterable: list[Path] = []
         self.equal: set[str] = set()
         """The names of the model's tensors whose values are in the checkpoint."""
         try:
@@ -96,73 +114,59 @@ class Comparison:
             self._files = [path]
         for file in self._files:
             try:
-                contents = read_file(file)
+                tensors = _tensors_in(read_file(file), file)
             except BackboneError as error:
-                if isinstance(error.__cause__, ChecksumError):
+                if isinstance(error.__cause__, torch_files.ChecksumError):
                     raise
-                self._is_complete = False
                 continue
-            self.equal |= self._values.among(contents.tensors)
-            self._is_complete &= contents.is_complete
-            self._regions[file] = [region for region in contents.regions if _is_continuous(region.dtype)]
-        self._is_complete &= any(self._regions.values())
+            self.equal |= self._values.among(tensors)
+            if tensors and (is_safetensors(file) or zipfile.is_zipfile(file)):
+                self._alterable.append(file)
+
+    def origin(self, build: Callable[[str | None], Any], behaviour: Callable[[Any], object]) -> Origin:
+        """Find out, if need be by building the model again.
+
+        `build` takes a checkpoint, or None. `behaviour` gives what a model makes of a fixed input, and None
+        if it cannot take that. The last build is always like the first, since a factory may load into one
+        and the same object each time.
+        """
+        shown = self.equal & self._values.varied
+        if self._weights <= self.equal and self._weights & shown:
+            return Origin(self.equal)
+        with suppress(Exception):  # A factory may check its file, and a disk may be full.
+            if self._alterable and (found := self._by_altering(build, behaviour)):
+                return found
+        is_unused = False
+        with suppress(Exception):
+            is_unused = not self._may_read_later and Walk(build(None)).parts == self._walk.parts
+        build(str(self._path))
+        return Origin(shown, is_unused and not shown, is_certain=False)
 
     @property
-    def is_evident(self) -> bool:
-        """Whether every weight of the model is in the checkpoint, and not by chance."""
-        weights = set(weights_of(self._walk))
-        return weights <= self.equal and bool(weights & self._values.varied)
-
-    def origin(self, build: Callable[[str | None, int], Any], behaviour: Callable[[Any], object]) -> Origin:
-        """Find out by building the model again.
-
-        `build` takes a checkpoint, or None, and a seed. `behaviour` gives what a model makes of a fixed
-        input, and None if it cannot take that. The last build is always like the first, since a factory
-        may load into one and the same object each time.
-        """
-        with suppress(Exception):  # A factory may check its file, and a disk may be full.
-            if any(self._regions.values()) and (found := self._by_altering(build, behaviour)):
-                return found
-        return self._by_reseeding(build)
-
-    def _changed(self, other: Walk) -> set[str]:
-        return {name for name, digest in self._walk.weights.items() if other.weights.get(name) != digest}
+    def _may_read_later(self) -> bool:
+        return self._walk.holds_checkpoint or bool(self._walk.opaque)
 
     def _by_altering(
-        self, build: Callable[[str | None, int], Any], behaviour: Callable[[Any], object]
+        self, build: Callable[[str | None], Any], behaviour: Callable[[Any], object]
     ) -> Origin | None:
-        names, weights = set(self._walk.weights), set(weights_of(self._walk))
         with tempfile.TemporaryDirectory() as scratch:
             path = str(self._altered_copy(Path(scratch)))
-            altered = Walk(model := build(path, 0), path)
-            changed = self._changed(altered)
+            altered = Walk(model := build(path), path)
+            changed = changed_in(self._walk, altered)
             acts = None if changed else behaviour(model)
-        again = Walk(model := build(str(self._path), 0), str(self._path))
-        changed -= self._changed(again)  # Those are drawn anew at each call, whatever the seed.
+        again = Walk(model := build(str(self._path)), str(self._path))
+        changed -= changed_in(self._walk, again)  # Those are drawn anew at each call, whatever the seed.
         if changed:
             whole = {name for name in self.equal if not _is_continuous(self._walk.tensors[name].dtype)}
-            return Origin(names - changed - whole, converted=frozenset(changed - self.equal))
-        if not self._is_complete:
+            return Origin(changed | whole, converted=frozenset(changed - self.equal))
+        if 2 * len(self._weights & self.equal & self._values.varied) > len(self._weights):
+            return Origin(self.equal)  # The factory read the file once, and keeps it.
+        if self._alterable != self._files or any(map(_has_arrays, self._alterable)):
             return None
-        if 2 * len(weights & self.equal & self._values.varied) > len(weights):
-            return Origin(names - self.equal)  # The factory read the file once, and keeps it.
         if acts is not None:
-            return Origin(names, is_unused=acts == behaviour(model))
-        may_read_later = self._walk.holds_checkpoint or self._walk.opaque or altered.parts != again.parts
-        return Origin(names, is_unused=not may_read_later or again.weights != self._walk.weights)
-
-    def _by_reseeding(self, build: Callable[[str | None, int], Any]) -> Origin:
-        absent, weights, shown = set[str](), set(weights_of(self._walk)), self.equal & self._values.varied
-        may_read_later = self._walk.holds_checkpoint or bool(self._walk.opaque)
-        with suppress(Exception):
-            without = Walk(build(None, 0))
-            absent |= set(self._walk.weights) - self._changed(without) - shown
-            may_read_later |= without.parts["options"] != self._walk.parts["options"]
-        absent |= self._changed(Walk(build(str(self._path), 1)))
-        build(str(self._path), 0)
-        # A bias of zeros is no sign that anything was loaded.
-        is_unused = bool(weights & absent) and not (weights & self._values.varied) - absent
-        return Origin(absent, is_unused and not may_read_later, is_certain=False)
+            return Origin(set(), is_unused=acts == behaviour(model))
+        may_read_later = self._may_read_later or altered.parts != again.parts
+        return Origin(set(), is_unused=not may_read_later or again.weights != self._walk.weights)
 
     def _altered_copy(self, scratch: Path) -> Path:
         """A copy of the checkpoint with other floats, and of the settings that lie beside it."""
@@ -170,30 +174,14 @@ class Comparison:
         folder = self._path if is_folder else self._path.parent
         copy = scratch / (folder.name or "checkpoint")
         beside = (file for file in (folder.rglob("*") if is_folder else folder.iterdir()) if file.is_file())
-        notes = [file for file in beside if file.suffix in NOTES and file.stat().st_size <= _BLOCK_BYTES]
+        notes = [file for file in beside if file.suffix in NOTES and file.stat().st_size <= _MAX_NOTE_BYTES]
         for file in {*notes, *self._files, self._path} - {folder}:
             (target := copy / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-            _alter(shutil.copyfile(file, target), self._regions.get(file, []))
+            if file in self._alterable:
+                _save_altered(file, target)
+            else:
+                shutil.copyfile(file, target)
         return copy / self._path.relative_to(folder)
-
-    def passed_over(self, model: Any) -> list[str]:
-        """A notice if the checkpoint holds another set of weights than the one that `model` has."""
-        try:
-            checkpoint = Checkpoint(self._path)
-        except BackboneError:
-            return []
-
-        def taken(tensors: Mapping[str, Any]) -> int:
-            return len(self._values.among(tensors.values()) & self._values.varied)
-
-        wanted = model.state_dict(keep_vars=True) if isinstance(model, torch.nn.Module) else {}
-        sets = Matcher(wanted).sets(checkpoint.places) if wanted else []
-        if not sets and checkpoint.places:  # The factory renames them, so the file is compared with itself.
-            own = max((place.tensors for place in checkpoint.places), key=taken)
-            wanted = {key: value for key, value in own.items() if taken({key: value})}
-            sets = Matcher(wanted, any_stem=True).sets(checkpoint.places) if wanted else []
-        best = max(sets, key=lambda item: taken(item.found), default=None)
-        return checkpoint.passed_over(best.name if best and taken(best.found) else None, sets)
 
 
 def _is_continuous(dtype: Any) -> bool:
@@ -202,16 +190,32 @@ def _is_continuous(dtype: Any) -> bool:
     )
 
 
-def _alter(path: Path, regions: list[Region]) -> None:
-    with path.open("r+b") as file:
-        for region in regions:
-            end = region.start + region.size_bytes
-            for start in range(region.start, end, _BLOCK_BYTES):
-                file.seek(start)
-                block = bytearray(file.read(min(_BLOCK_BYTES, end - start)))
-                values = torch.frombuffer(block, dtype=region.dtype)
-                wide = values.to(torch.complex128 if region.dtype.is_complex else torch.float64)
-                # Away from zero, so that no value stays, and a variance stays positive.
-                values.copy_(1.25 * wide + torch.where(wide.real < 0, -0.25, 0.25))
-                file.seek(start)
-                file.write(block)
+def _has_arrays(path: Path) -> bool:
+    """Whether weights may lie in NumPy's arrays, which are not altered."""
+    return not is_safetensors(path) and "numpy.ndarray" in torch_files.named_classes(path)
+
+
+def _altered(values: torch.Tensor) -> torch.Tensor:
+    """Away from zero, so that no value stays, and a variance stays positive."""
+    if not _is_continuous(values.dtype):
+        return values
+    wide = values.to(torch.complex128 if values.is_complex() else torch.float64)
+    return (1.25 * wide + torch.where(wide.real < 0, -0.25, 0.25)).to(values.dtype)
+
+
+def _save_altered(path: Path, target: Path) -> None:
+    from safetensors import safe_open
+    from safetensors.torch import save_file
+
+    if is_safetensors(path):
+        with safe_open(path, "pt") as file:
+            save_file(
+                {key: _altered(value) for key, value in read_file(path).items()}, target, file.metadata()
+            )
+        return
+    # The copy is changed in place, since the objects beside its tensors could not be saved again.
+    with torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):
+        tensors = _tensors_in(torch_files.load(Path(shutil.copyfile(path, target)), mmap=True), target)
+    for tensor in {tensor.untyped_storage().data_ptr(): tensor for tensor in tensors}.values():
+        stored = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
+        stored.copy_(_altered(stored))

@@ -1,6 +1,6 @@
 """The walk over a checkpoint: the sets of weights in it, and how each lines up with a model's."""
 
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from emma.backbones.checkpoints.unpickling import Stored
 from emma.errors import BackboneError
 
 Tensors = dict[str, Any]
@@ -56,16 +55,12 @@ def _text(key: Any) -> str:
 
 
 def _attributes(value: Any) -> dict[Any, Any]:
-    return value.state if isinstance(value, Stored) and isinstance(value.state, dict) else {}
+    """Those of the object that `value` stands in for, if it does."""
+    return vars(value) if isinstance(value, OrderedDict) else {}
 
 
 def _is_module(value: Any) -> bool:
-    return "training" in _attributes(value) and ("_modules" in value.state or _is_script(value))
-
-
-def _is_script(module: Any) -> bool:
-    """TorchScript keeps a module's tensors and parts as plain attributes."""
-    return "_modules" not in module.state and "_is_full_backward_hook" in module.state
+    return "training" in _attributes(value) and "_modules" in _attributes(value)
 
 
 class _Walk:
@@ -73,10 +68,7 @@ class _Walk:
 
     def __init__(self, source: object) -> None:
         self._source, self._left = source, MAX_NAME_CHARACTERS
-        self._kinds: dict[int, str] = {}
-        self._opened: set[int] = set()
-        self.endless: set[str] = set()
-        """The names of plain containers that are within themselves. Objects often name their parents."""
+        self._kinds: dict[int, str | None] = {}
 
     def _counted(self, name: str) -> str:
         self._left -= len(name) + 20
@@ -88,49 +80,29 @@ class _Walk:
         return name
 
     def places(self, saved: Any) -> Iterator[Place]:
-        # Each entry has the keys that lead to it as a chain, since most never need a name.
-        queue: deque[tuple[Any, Any, int, bool]] = deque([(saved, None, 0, True)])
+        queue: deque[tuple[Any, tuple[Any, ...], bool]] = deque([(saved, (), True)])
         while queue:
-            value, chain, depth, is_near = queue.popleft()
-            if not isinstance(value, dict | list | tuple) or depth > MAX_DEPTH:
+            value, keys, is_near = queue.popleft()
+            if not isinstance(value, dict | list | tuple) or len(keys) > MAX_DEPTH:
                 continue
-            is_near &= isinstance(value, dict) and depth <= _NEAR_DEPTH
-            if id(value) in self._opened:
-                self._note_cycle(value, chain)
-            if id(value) not in self._kinds:
+            is_near &= isinstance(value, dict) and len(keys) <= _NEAR_DEPTH
+            is_new = id(value) not in self._kinds
+            if is_new:
                 self._kinds[id(value)] = self._kind(value)
             if kind := self._kinds[id(value)]:
-                yield self._place(kind, value, self._name(chain), is_near)
-            items = enumerate(value) if isinstance(value, list | tuple) else value.items()
-            for owner, children in ((value, items), (attributes := _attributes(value), attributes.items())):
-                if owner and id(owner) not in self._opened and kind != "module":
-                    self._opened.add(id(owner))
-                    queue.extend(
-                        (child, (chain, key, value), depth + 1, is_near and owner is value)
-                        for key, child in children
-                        if isinstance(child, dict | list | tuple)
-                    )
-
-    def _note_cycle(self, value: Any, chain: Any) -> None:
-        while chain and not isinstance(chain[2], Stored):
-            chain, _, owner = chain
-            if owner is value:
-                self.endless.add(self._name(chain))
+                yield self._place(kind, value, self._counted("/".join(map(_text, keys))), is_near)
+            if is_new and kind != "module":
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                queue.extend((child, (*keys, key), is_near) for key, child in items)
+                queue.extend((child, (*keys, key), False) for key, child in _attributes(value).items())
 
     @staticmethod
-    def _kind(value: Any) -> str:
+    def _kind(value: Any) -> str | None:
         if _is_module(value):
             return "module"
         if isinstance(value, dict):
-            return "dict" * any(isinstance(item, torch.Tensor) for item in value.values())
-        return "list" * (bool(value) and all(isinstance(item, torch.Tensor) for item in value))
-
-    def _name(self, chain: Any) -> str:
-        keys = []
-        while chain:
-            chain, key, _ = chain
-            keys.append(_text(key))
-        return self._counted("/".join(reversed(keys)))
+            return "dict" if any(isinstance(item, torch.Tensor) for item in value.values()) else None
+        return "list" if value and all(isinstance(item, torch.Tensor) for item in value) else None
 
     def _place(self, kind: str, value: Any, name: str, is_near: bool) -> Place:
         if kind == "list":
@@ -145,7 +117,7 @@ class _Walk:
         """What `state_dict()` gives for a module that was saved whole."""
         own = _attributes(module)
         unsaved = own.get("_non_persistent_buffers_set")
-        for group in [own] if _is_script(module) else map(own.get, ("_parameters", "_buffers", "_modules")):
+        for group in map(own.get, ("_parameters", "_buffers", "_modules")):
             for key, item in group.items() if isinstance(group, dict) else ():
                 name = self._counted(_text(prefix + _text(key)))
                 if isinstance(item, torch.Tensor) and not (isinstance(unsaved, set) and key in unsaved):
@@ -157,15 +129,7 @@ class _Walk:
 def find_places(saved: Any, source: object) -> list[Place]:
     """The places in what was saved, the usual ones first. `source` names the checkpoint in errors."""
     order = {name: number for number, name in enumerate(USUAL_PLACES)}
-    walk = _Walk(source)
-    places = sorted(walk.places(saved), key=lambda place: order.get(place.name, len(order)))
-    for keys in (place.name.split("/")[:MAX_DEPTH] for place in places if place.tensors):
-        if any("/".join(keys[:count]) in walk.endless for count in range(len(keys) + 1)):
-            raise BackboneError(
-                f"The checkpoint {source} is damaged: the dict or list of its weights contains itself. "
-                "Save the model's state_dict() on its own."
-            )
-    return places
+    return sorted(_Walk(source).places(saved), key=lambda place: order.get(place.name, len(order)))
 
 
 @dataclass(frozen=True)
@@ -217,14 +181,10 @@ def _shape(value: Any) -> torch.Size | None:
 
 
 class Matcher:
-    """Finds the sets of weights for a model whose state dict, with tied weights as one, is `wanted`.
+    """Finds the sets of weights for a model whose state dict, with tied weights as one, is `wanted`."""
 
-    With `any_stem`, a place in which the keys are found as they are is also searched for them without the
-    start that they share.
-    """
-
-    def __init__(self, wanted: Tensors, any_stem: bool = False) -> None:
-        self.wanted, self._any_stem = wanted, any_stem
+    def __init__(self, wanted: Tensors) -> None:
+        self.wanted = wanted
         learned = {
             id(item): key for key, item in reversed(wanted.items()) if isinstance(item, torch.nn.Parameter)
         }
@@ -276,8 +236,8 @@ class Matcher:
         for spelling in range(len(self._spellings)):
             aligned = list(self._aligned(place, spelling, MAX_SETS))
             covering = {item.name: item for item in aligned if self._covers(item)}
-            partial = max(partial, covering, key=len) if self._any_stem else covering | partial
-            if not self._any_stem and any(not item.missing for item in aligned):
+            partial = covering | partial
+            if any(not item.missing for item in aligned):
                 partial |= {item.name: item for item in aligned if item.is_whole}
                 break
         yield from partial.values()
