@@ -7,6 +7,7 @@ from typing import Any
 from emma.backbones.backbone import Backbone
 from emma.backbones.encoding import BATCH_SIZE, describe_platform
 from emma.backbones.loading import load_as_recorded
+from emma.backbones.spec import BackboneSource
 from emma.datasets.dataset import Data, open_data
 from emma.datasets.release import Release
 from emma.errors import BackboneError, HoldoutAccessError, IntegrityError, InvalidInputError
@@ -18,6 +19,7 @@ from emma.hashing import short
 from emma.parallel import Progress, silent
 from emma.primitives import Split
 from emma.schemas.backbone import BackboneIdentity, differing_parts
+from emma.schemas.privacy import public_text
 from emma.schemas.run import ReplayLog, RunManifest, Submission
 from emma.scoring import reading
 from emma.scoring.bundles import Faults, parse
@@ -92,12 +94,13 @@ def replay(
             batch_size=int(first.platform.get("batch_size", BATCH_SIZE)),
             jobs=jobs,
             progress=progress,
-            quick=first.quick,
+            quick=first.quick and first.fitting_recipe,
         )
     except (BackboneError, IntegrityError) as error:
         # Other integrity faults lie in the replayer's copy of the data, and say nothing of the submitter.
         if isinstance(error, BackboneError) or record.problem:
-            record.problem = record.problem or f"The backbone did not run: {error}"[:2000]
+            cause = public_text(str(error), backbone.options if isinstance(backbone, BackboneSource) else {})
+            record.problem = record.problem or f"The backbone did not run: {cause}"[:2000]
             _save(record, output)
         raise
     _compare(record, recorded, runs, again)

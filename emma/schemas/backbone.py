@@ -11,6 +11,8 @@ from emma.schemas.formats import Since
 MAX_NAMED_TENSORS = 200
 FIRST_FINGERPRINT_SCHEME, FINGERPRINT_SCHEME = "fingerprint-1", "fingerprint-2"
 BASELINE_SCHEME = "baseline-1"
+FOLDER_SCHEME = "fingerprint-3"
+"""`fingerprint-2` for a model in several files, of which it hashes just the weights and settings."""
 
 
 class BackboneIdentity(Model):
@@ -21,6 +23,7 @@ class BackboneIdentity(Model):
     certain: bool = True
     """False where the object holds state that cannot be hashed."""
     options: dict[str, str] = Field(default_factory=dict)
+    """The factory's arguments, as `public_options` leaves them."""
     checkpoint_hash: str | None = None
     pretrained_on_generator: bool = False
     """Set if it was pretrained on EMMA's generator, and so may have seen the held-out environments."""
@@ -37,7 +40,9 @@ class BackboneIdentity(Model):
     weights: Annotated[Text | None, Since(3)] = None
     """The set of weights in the checkpoint that the user chose; None stands for the usual one."""
     not_from_checkpoint: Annotated[list[ShortText], Field(max_length=MAX_NAMED_TENSORS), Since(3)] = []
-    """The first of the model's weights that the checkpoint did not give."""
+    """The first of the model's weights that got no value."""
+    untrained: Annotated[list[ShortText], Field(max_length=MAX_NAMED_TENSORS), Since(4)] = []
+    """The parts that the user named as meant to be so."""
     input: Annotated[dict[ShortText, ShortText], Field(max_length=16), Since(3)] = {}
     """The `rule` by which scenes were fitted to the model, and its settings; empty if they were not."""
     commit: Annotated[str | None, Field(pattern="^[0-9a-f]{40,64}$"), Since(3)] = None
@@ -56,7 +61,12 @@ class BackboneIdentity(Model):
     @property
     def choices(self) -> dict[str, str]:
         """The factory's options, and any layer, weights and input that were chosen, for labelling a run."""
-        chosen = {"--rank-layer": self.rank_layer, "--weights": self.weights, "--input": self.input_text}
+        chosen = {
+            "--rank-layer": self.rank_layer,
+            "--weights": self.weights,
+            "--input": self.input_text,
+            "--untrained": ",".join(self.untrained),
+        }
         return self.options | {flag: name for flag, name in chosen.items() if name}
 
     @property

@@ -16,6 +16,7 @@ from emma.schemas.backbone import BASELINE_SCHEME, BackboneIdentity
 from emma.schemas.base import Count, Manifest, ShortText, Text
 from emma.schemas.built_in import built_in_spec
 from emma.schemas.formats import Since
+from emma.schemas.privacy import public_options, public_text
 from emma.schemas.scores import Scores, TaskResult
 from emma.schemas.task import KEY_PATTERN, LABEL_PATTERN, MAX_TASKS, AxisName, TaskKey
 
@@ -111,8 +112,16 @@ class RunManifest(Manifest):
         return run
 
     def repeatable(self) -> Self:
-        """A copy without the `UNHASHED` fields, as a set of bundles or a submission holds it."""
-        return self.model_copy(update=dict.fromkeys(UNHASHED))
+        """A copy as a set of bundles or a submission holds it: without `UNHASHED` or private values.
+
+        A stored run whose options have such values gets a new id with them withheld.
+        """
+        run = self.model_copy(update=dict.fromkeys(UNHASHED))
+        if self.backbone and (options := public_options(self.backbone.options)) != self.backbone.options:
+            run.backbone = self.backbone.model_copy(update={"options": options})
+            run.model_provenance = public_text(self.model_provenance, self.backbone.options)[:2000]
+            run.run_id = run.compute_id()
+        return run
 
     def compute_id(self) -> str:
         """The id that the content gives, under the run's own `hash_scheme`."""
