@@ -197,6 +197,7 @@ def backbone(*, as_argument: bool = False) -> Decorator:
             rank_layer: str | None,
             weights: str | None,
             input: dict[str, str],
+            untrained: tuple[str, ...],
             **rest: Any,
         ) -> Any:
             from emma.backbones.spec import BackboneSource
@@ -204,7 +205,7 @@ def backbone(*, as_argument: bool = False) -> Decorator:
             garbage.collect_as_usual()
             path = str(checkpoint) if checkpoint else None
             source = BackboneSource(
-                backbone, path, option, device, nondeterministic, rank_layer, weights, input
+                backbone, path, option, device, nondeterministic, rank_layer, weights, input, untrained
             )
             return command(backbone=source, **rest)
 
@@ -221,7 +222,15 @@ def backbone(*, as_argument: bool = False) -> Decorator:
             ),
             click.option("--checkpoint", type=PATH, metavar="PATH", help="Its weights: a file or a folder."),
             click.option("--weights", metavar="NAME", help="Which set, where the checkpoint holds several."),
-            click.option("--rank-layer", metavar="NAME", help="The layer to score; the last by default."),
+            click.option(
+                "--untrained",
+                metavar="PART",
+                multiple=True,
+                help="A part whose weights are meant to get no value, or all. Repeatable.",
+            ),
+            click.option(
+                "--rank-layer", metavar="NAME", help="The layer to score; the last of your dict by default."
+            ),
             click.option(
                 "--option",
                 metavar="KEY=VALUE",
@@ -235,7 +244,7 @@ def backbone(*, as_argument: bool = False) -> Decorator:
                 multiple=True,
                 callback=pairs,
                 help="What it takes: antennas, samples, size, or layout (iq, channels, channels-last, "
-                "complex, spectrogram, audio). Repeatable.",
+                "complex, spectrogram, audio); and its output's feature_axis (first, last). Repeatable.",
             ),
             _from_env("device", default="cpu", help="Where to encode: cpu, cuda or cuda:N."),
             click.option(

@@ -30,7 +30,9 @@ class Logged(Tiny):
         with open(os.environ["ENCODE_LOG"], "a") as file:
             file.write(".")
         time.sleep(float(os.environ.get("ENCODE_PAUSE_S", 0)))
-        if "ENCODE_STALLS" in os.environ and any(Path(os.environ["EMMA_CACHE"]).rglob("*.npy")):
+        if os.path.exists(os.environ["ENCODE_LOG"] + ".stall") and any(
+            Path(os.environ["EMMA_CACHE"]).rglob("*.npy")
+        ):
             time.sleep(180)
         return super().encode(iq)
 

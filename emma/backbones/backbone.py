@@ -11,31 +11,34 @@ from typing import Any
 
 import torch
 
-from emma.backbones.checkpoints.files import hash_checkpoint, hash_with_shards
+from emma.backbones.checkpoints.files import hash_all, hash_checkpoint, hash_with_shards
 from emma.backbones.devices import CUBLAS_VARIABLE, CUBLAS_WORKSPACE, find_device, make_cuda_repeatable
 from emma.backbones.identity.fingerprint import BaselineWalk, Walk
 from emma.backbones.identity.fingerprint_1 import FirstSchemeWalk
 from emma.backbones.identity.imports import ModelFolder
+from emma.backbones.identity.opened import outside_state
 from emma.backbones.identity.pinned import Pinned, PinnedWalk
 from emma.backbones.identity.shipped import revision_of
 from emma.backbones.inputs.adapter import batch_method
-from emma.backbones.inputs.rule import RULE, input_of
-from emma.backbones.spec import BackboneSource
+from emma.backbones.inputs.rule import Input, input_of
+from emma.backbones.spec import BackboneSource, CheckedSource
 from emma.errors import BackboneError, EmmaError, FormatVersionError
 from emma.hashing import hash_json, hash_parts
 from emma.schemas.backbone import (
     BASELINE_SCHEME,
     FINGERPRINT_SCHEME,
     FIRST_FINGERPRINT_SCHEME,
+    FOLDER_SCHEME,
     BackboneIdentity,
 )
+from emma.schemas.privacy import public_options
 
 
 class Backbone:
     """A model, with the fingerprint that it had before it encoded anything.
 
     Unless `shows_checkpoint`, the checkpoint's weights were not seen in the model, so the file's hash stands
-    for them.
+    for them. `opened` are the files that its factory read.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Backbone:
         folder: ModelFolder | None = None,
         shows_checkpoint: bool = False,
         input: Mapping[str, Any] | None = None,
+        opened: Iterable[str] = (),
     ) -> None:
         name = spec.name if spec else type(model).__name__
         self.input = input_of(model, input or (spec.input if spec else {}))
@@ -56,16 +60,29 @@ class Backbone:
                 f"{name} gave a {type(model).__name__}, which has no method encode(iq)."
                 + hint * bool(batch_method(model))
             )
+        across = getattr(model, "input_across_radios", None)
+        self.input_across_radios = self.input or (Input.of(across) if across else None)
+        """What it takes where one head reads the scenes of several radios."""
+        self.unloaded: list[str] = []
+        """The names in `tensors` of the weights that got no value."""
+        self.is_recorded = isinstance(spec, CheckedSource)
+        """Whether it is to repeat a stored run, whose choices stand as they were made."""
+        self.opened: set[str] = set()
+        """The files that it has read while it encoded."""
         self.pinned = model if spec and isinstance(model, Pinned) else None
         self.model, self.spec, self._factory, self._folder = model, spec and spec.absolute(), factory, folder
         self.device = find_device(spec.device if spec else "cpu")
         self.is_deterministic = not (
             getattr(model, "nondeterministic", False) or (spec and spec.nondeterministic)
         )
+        self.options = spec.options if spec else {}
         self._modules = self.walk().modules
+        has_folder = bool(spec and spec.checkpoint and Path(spec.checkpoint).is_dir())
         with self._in_evaluation_mode():
             walk = self.walk()
-            walks = {FINGERPRINT_SCHEME: walk}
+            self._hashes_checkpoint = bool(spec and spec.checkpoint and (walk.opaque or not shows_checkpoint))
+            is_spread = (has_folder and self._hashes_checkpoint) or (self.pinned and self.pinned.earlier_pin)
+            walks = {FOLDER_SCHEME if is_spread else FINGERPRINT_SCHEME: walk}
             if revision := revision_of(model):
                 walks[BASELINE_SCHEME] = BaselineWalk(
                     model, revision, self.spec.checkpoint if self.spec else None
@@ -78,33 +95,35 @@ class Backbone:
         ) is not None:
             self.device = parameter.device
 
-        options = spec.options if spec else {}
+        options, self._weights_hash = self.options, walk.parts["weights"]
         checkpoint = hash_checkpoint(Path(spec.checkpoint)) if spec and spec.checkpoint else None
         self._parts = {scheme: found.parts for scheme, found in walks.items()}
         for parts in self._parts.values():
-            if checkpoint and (walk.opaque or not shows_checkpoint):
+            if checkpoint and self._hashes_checkpoint:
                 parts["weights"] = hash_parts([parts["weights"], checkpoint])
             if walk.opaque:  # An option may have gone where the walk cannot follow.
                 parts["options"] = hash_json([parts["options"], options])
             if self.input:
-                parts["input"] = hash_json([RULE, self.input.settings])
+                parts["input"] = hash_json([self.input.rule, self.input.settings])
         with self._imports():
             walk.code.owns(getattr(factory, "__module__", None))
-        self.opaque, self._checkpoint = walk.opaque, checkpoint
+        self.opaque = walk.opaque
         if spec and spec.checkpoint and checkpoint:  # The fingerprints have an index without its shards.
             checkpoint = hash_with_shards(Path(spec.checkpoint), checkpoint)
         # A factory can act on things outside the model, so the cache also goes by how the model was made.
-        self.runtime = hash_json([walk.runtime, walk.parts, options, checkpoint])
+        outside = outside_state(opened, walk.texts)
+        self.runtime = hash_json([walk.runtime, walk.parts, options, checkpoint, outside])
         seen_kinds = _declared_sites(model, name)
         self.identity = BackboneIdentity(
             name=name if self.pinned and self.pinned.commit else Path(name).name,
             commit=self.pinned.commit if self.pinned else None,
-            input={"rule": RULE, **self.input.settings} if self.input else {},
+            input={"rule": self.input.rule, **self.input.settings} if self.input else {},
             **_fingerprint_fields(self._parts),
             certain=not walk.opaque,
-            options=options,
+            options=public_options(options),
             checkpoint_hash=checkpoint,
             weights=spec.weights if spec else None,
+            untrained=list(spec.untrained) if spec else [],
             pretrained_on_generator=bool(getattr(model, "pretrained_on_generator", False) or seen_kinds),
             pretrained_on_sites=seen_kinds,
         )
@@ -125,24 +144,49 @@ class Backbone:
         """The identity, with its fingerprint in these schemes too. Call it before anything is encoded."""
         wanted = dict.fromkeys([*self.identity.other_fingerprints, *schemes])
         others = [scheme for scheme in wanted if scheme != self.identity.scheme]
-        if BASELINE_SCHEME in others:  # A model that is no baseline has no code that a revision stands for.
-            self._fingerprints[BASELINE_SCHEME] = self.identity.fingerprint
-        for scheme in (scheme for scheme in others if scheme not in self._fingerprints):
-            if scheme != FIRST_FINGERPRINT_SCHEME:
-                raise FormatVersionError(f"This EMMA has no fingerprint scheme '{scheme}'. Upgrade EMMA.")
-            made = {"options": self.identity.options, "checkpoint": self._checkpoint}
-            made |= {"layer": self.identity.rank_layer} if self.identity.rank_layer else {}
-            made |= {"input": self.identity.input} if self.input else {}
-            # That scheme knew no published models, and would hash their libraries' state.
-            state = self.identity.fingerprint if self.pinned else self.state(self._factory).digest
-            self._fingerprints[scheme] = hash_json({"state": state, **made})
+        for scheme in others:
+            if scheme not in self._fingerprints:
+                self._fingerprints[scheme] = self._fingerprint_in(scheme)
         return self.identity.model_copy(
             update={"other_fingerprints": {scheme: self._fingerprints[scheme] for scheme in others}}
         )
 
+    def _fingerprint_in(self, scheme: str) -> str:
+        if scheme in (BASELINE_SCHEME, FOLDER_SCHEME):  # They differ only for baselines, and for folders.
+            return self.identity.fingerprint
+        if scheme == FINGERPRINT_SCHEME:
+            return hash_json(self.parts(scheme))
+        if scheme != FIRST_FINGERPRINT_SCHEME:
+            raise FormatVersionError(f"This EMMA has no fingerprint scheme '{scheme}'. Upgrade EMMA.")
+        made: dict[str, Any] = {"options": self.options, "checkpoint": self._earlier_checkpoint_hash()}
+        made |= {"layer": self.identity.rank_layer} if self.identity.rank_layer else {}
+        made |= {"input": self.identity.input} if self.input else {}
+        # That scheme knew no published models, and would hash their libraries' state.
+        state = hash_json(self.parts(FINGERPRINT_SCHEME)) if self.pinned else self.state(self._factory).digest
+        return hash_json({"state": state, **made})
+
+    def _earlier_checkpoint_hash(self) -> str | None:
+        return hash_all(Path(self.spec.checkpoint)) if self.spec and self.spec.checkpoint else None
+
     def parts(self, scheme: str) -> dict[str, str]:
         """The hashes that its fingerprint in `scheme` is made of; none for a scheme without parts."""
-        return self._parts.get(scheme, self.identity.parts if scheme == BASELINE_SCHEME else {})
+        if scheme in self._parts:
+            return self._parts[scheme]
+        if scheme != FINGERPRINT_SCHEME:
+            return {} if scheme == FIRST_FINGERPRINT_SCHEME else self.identity.parts
+        weights = self._weights_hash
+        if self.pinned and self.pinned.earlier_pin:
+            weights = hash_parts([self.pinned.earlier_pin()])
+        if self._hashes_checkpoint:
+            weights = hash_parts([weights, self._earlier_checkpoint_hash() or ""])
+        return self._parts[FOLDER_SCHEME] | {"weights": weights}
+
+    def tensors(self) -> dict[str, Any]:
+        """Its tensors and arrays, by the names that the model's author knows."""
+        if self.pinned:
+            return dict(self.pinned.network.state_dict(keep_vars=True)) if self.pinned.network else {}
+        saved = self.model.state_dict(keep_vars=True) if isinstance(self.model, torch.nn.Module) else {}
+        return {**saved, **{authors_name(name): tensor for name, tensor in self.walk().tensors.items()}}
 
     def walk(self) -> Walk:
         """Hash the code, weights and settings that the model holds now."""
@@ -187,6 +231,11 @@ class Backbone:
                 make_cuda_repeatable(undo, self.is_deterministic)
             with self._imports(), self._in_evaluation_mode(), torch.no_grad():
                 yield
+
+
+def authors_name(name: str) -> str:
+    """A name of a Walk as the model's author knows it."""
+    return name.removeprefix("backbone.").removeprefix("state.")
 
 
 def _fingerprint_fields(parts: dict[str, dict[str, str]]) -> dict[str, Any]:

@@ -2,11 +2,10 @@
 
 import inspect
 import json
-import logging
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import Parameter
 from pathlib import Path
@@ -15,18 +14,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from emma.backbones.backbone import Backbone
+from emma.backbones.backbone import Backbone, authors_name
 from emma.backbones.calls import encode_layers, noise_batch
 from emma.backbones.checkpoints.checkpoint import Checkpoint
-from emma.backbones.checkpoints.files import some
-from emma.backbones.checkpoints.provenance import Comparison, weights_of
+from emma.backbones.checkpoints.loads import Loads, Outcome
+from emma.backbones.checkpoints.provenance import Comparison, changed_in, is_varied, weights_of
 from emma.backbones.identity import fingerprint_weights
 from emma.backbones.identity.fingerprint import Walk
-from emma.backbones.identity.shipped import revision_of
+from emma.backbones.identity.opened import noting_reads
 from emma.backbones.spec import BackboneSource, CheckedSource
 from emma.errors import BackboneError, UsageError, suggest
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,10 @@ class Built:
     model: Any
     shows_checkpoint: bool = False
     """Whether its weights stand for the checkpoint in its fingerprint."""
-    not_from_checkpoint: list[str] = field(default_factory=list)
+    unloaded: list[str] = field(default_factory=list)
+    """The names of the weights that got no value, where others did or should have."""
+    opened: frozenset[str] = frozenset()
+    """The files that the factory read."""
 
 
 @contextmanager
@@ -76,9 +76,12 @@ def _output_on_noise(input: dict[str, Any], model: Any) -> bytes | None:
 
 
 class Builder:
-    def __init__(self, factory: Callable[..., Any], spec: BackboneSource) -> None:
+    """`loads` must be watching, since before the factory's module was imported."""
+
+    def __init__(self, factory: Callable[..., Any], spec: BackboneSource, loads: Loads) -> None:
+        self._loads, self._opened = loads, set[str]()
         self._factory, self._spec, self._name = factory, spec, Path(spec.name).name
-        self._path, self._is_quiet = spec.checkpoint or "", isinstance(spec, CheckedSource)
+        self._path, self._is_checked = spec.checkpoint or "", isinstance(spec, CheckedSource)
         parameters = {} if _is_model(factory) else inspect.signature(factory).parameters
         self._arguments, self._on_noise = {}, partial(_output_on_noise, spec.input)
         for key, text in spec.options.items():
@@ -91,16 +94,24 @@ class Builder:
         self._may_load = self._is_named or (_takes_any(parameters) and not isinstance(factory, type))
 
     def _make(self, checkpoint: str | None = None, seed: int = 0) -> Any:
-        with seeded(seed or None):  # So that a second attempt draws the same initial weights.
+        # So that a second attempt draws the same initial weights.
+        with seeded(seed or None), noting_reads(self._opened):
             more = {"checkpoint": checkpoint} if checkpoint else {}
             return self._factory if _is_model(self._factory) else self._factory(**(self._arguments | more))
 
     def build(self) -> Built:
-        """The model with its checkpoint's weights. Warns of those that it lacks, and fails if it got none."""
+        """The model with its checkpoint's weights. Fails if it got none."""
+        return replace(self._build(), opened=frozenset(self._opened - {self._path}))
+
+    def _build(self) -> Built:
         if not self._path:
             if self._spec.weights is not None:
                 raise UsageError("--weights names a set of weights in a checkpoint. Give --checkpoint too.")
-            return Built(self._make())
+            model = self._make()
+            walk = Walk(model)
+            # A model that loads nothing is untrained by design, and its code says so.
+            loads_any = self._loads.outcomes(walk.modules) or _pretrained(walk)
+            return Built(model, unloaded=self._unloaded(walk, set()) if loads_any else [])
         if not self._may_load:
             return self._load(self._make())
         try:
@@ -117,7 +128,16 @@ class Builder:
             return self._load(model)
         if self._spec.weights:
             return self._load_over(model, walk, comparison)
-        return Built(model, is_shown, [] if self._is_quiet else self._examine(model, walk, comparison))
+        if self._is_checked:
+            return Built(model, is_shown)
+        origin = comparison.origin(self._make, self._on_noise)
+        if origin.is_unused:
+            raise BackboneError(
+                f"{self._name} takes nothing from {self._path}, so it does not load that file. "
+                "Load with strict=True to see which keys differ, "
+                "or remove the factory's `checkpoint` parameter, so that EMMA loads the file."
+            )
+        return Built(model, is_shown, self._unloaded(walk, origin.loaded, are_all=origin.is_certain))
 
     def _shows_checkpoint(self, given: Walk, comparison: Comparison) -> bool | None:
         """As `fingerprint-2` has it. None for a factory with `**kwargs` that ignored the checkpoint."""
@@ -139,18 +159,18 @@ class Builder:
             raise BackboneError(
                 f"{self._name} takes no checkpoint. Give its factory a `checkpoint` parameter."
             )
-        notices = Checkpoint(Path(self._path), self._spec.weights).load_into(model)
-        if self._is_quiet:
-            return Built(model, is_shown)
+        checkpoint = Checkpoint(Path(self._path), self._spec.weights, takes_usual=self._is_checked)
+        missing, walk = checkpoint.load_into(model, self._spec.untrained), Walk(model)
         # A module that is kept in a plain list or a global is in no state dict.
-        loaded, walk = {id(value) for value in model.state_dict(keep_vars=True).values()}, Walk(model)
-        absent = {name for name, tensor in walk.tensors.items() if id(tensor) not in loaded}
-        return Built(model, is_shown, self._report(walk, absent, notices))
+        filled = {id(value) for key, value in model.state_dict(keep_vars=True).items() if key not in missing}
+        loaded = {name for name, tensor in walk.tensors.items() if id(tensor) in filled}
+        others = self._unloaded(walk, loaded, are_all=True, loaded_by=checkpoint)
+        return Built(model, is_shown, sorted({*missing, *others}))
 
     def _load_over(self, model: Any, walk: Walk, comparison: Comparison) -> Built:
         """Put the set that the user chose in place of the one that the factory took."""
         if not isinstance(model, torch.nn.Module) or (
-            not self._is_quiet and comparison.origin(self._make, self._on_noise).converted
+            not self._is_checked and comparison.origin(self._make, self._on_noise).converted
         ):
             raise UsageError(
                 f"{self._name} does more with {self._path} than load it into a module, so --weights cannot "
@@ -158,44 +178,43 @@ class Builder:
             )
         return self._load(model, not walk.holds_checkpoint)
 
-    def _examine(self, model: Any, walk: Walk, comparison: Comparison) -> list[str]:
-        notices = comparison.passed_over(model)
-        if comparison.is_evident:
-            return self._report(walk, set(walk.tensors) - comparison.equal, notices)
-        origin = comparison.origin(self._make, self._on_noise)
-        if origin.is_unused:
-            names = some([_authors_name(name) for name in weights_of(walk)])
-            raise BackboneError(
-                f"{self._name} takes nothing from {self._path}, so it does not load that file. Not from it: "
-                f"{names or 'all that it uses'}. Load with strict=True to see which keys differ, "
-                "or remove the factory's `checkpoint` parameter, so that EMMA loads the file."
-            )
-        if not origin.is_certain and not revision_of(model):  # A baseline checks its own file.
-            notices.append(
-                f"EMMA cannot follow {self._path} into the model, so check that it is loaded whole."
-            )
-        return self._report(walk, origin.absent, notices)
+    def _unloaded(
+        self, walk: Walk, loaded: set[str], *, are_all: bool = False, loaded_by: Checkpoint | None = None
+    ) -> list[str]:
+        """Of the tensors that were not `loaded` from the checkpoint, those that got no value elsewhere.
 
-    def _report(self, walk: Walk, absent: set[str], notices: list[str]) -> list[str]:
-        weights = weights_of(walk)
-        if names := [_authors_name(name) for name in weights if name in absent]:
-            log.warning(
-                "%d of the model's %d weights are not from %s: %s.",
-                len(names),
-                len(weights),
-                self._path,
-                some(names, 10),
-            )
-        others = sorted(
-            _authors_name(name) for name in absent - set(weights) if "num_batches_tracked" not in name
+        `are_all` says that no others can have come from the checkpoint. Those that change with the seed
+        were drawn at random.
+        """
+        rest = {name: tensor for name, tensor in walk.tensors.items() if name not in loaded}
+        if self._is_checked or not rest:
+            return []
+        reseeded = self._make(self._path if self._is_named or not loaded_by else None, seed=1)
+        if loaded_by:
+            loaded_by.load_into(reseeded, self._spec.untrained)
+        drawn = changed_in(walk, Walk(reseeded, self._path))
+        outcomes, pretrained, weights = (
+            self._loads.outcomes(walk.modules),
+            _pretrained(walk),
+            weights_of(walk),
         )
-        if others:
-            log.info("The model makes these tensors itself, outside its state dict: %s.", some(others))
-        for notice in notices:
-            log.warning("%s", notice)
+        names = []
+        for name, tensor in rest.items():
+            outcome = outcomes.get(id(tensor))
+            is_expected = name in weights and (are_all or outcome is Outcome.SKIPPED)
+            has_value = outcome is Outcome.FILLED or id(tensor) in pretrained or _is_table(tensor)
+            is_lost = outcome is Outcome.LOST and not _is_table(tensor)
+            if name in drawn or is_lost or (is_expected and not has_value):
+                names.append(authors_name(name))
         return names
 
 
-def _authors_name(name: str) -> str:
-    """A name of a Walk as the model's author knows it."""
-    return name.removeprefix("backbone.").removeprefix("state.")[-200:]
+def _pretrained(walk: Walk) -> set[int]:
+    """The ids of the tensors of models that transformers loaded, which calls no `load_state_dict`."""
+    models = [module for module in walk.modules if vars(module).get("name_or_path")]
+    return {id(tensor) for model in models for tensor in (*model.parameters(), *model.buffers())}
+
+
+def _is_table(tensor: Any) -> bool:
+    """Whether it is a buffer that the model fills itself, such as a window."""
+    return type(tensor) is torch.Tensor and tensor.layout is torch.strided and is_varied(tensor)

@@ -9,7 +9,7 @@ import json
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from emma import artifacts
+from emma.backbones.identity.opened import file_hashes
 from emma.errors import OutputError
 from emma.files import TEMPORARY_NAME, atomic_path, cache_root, write_atomic
 from emma.metrics.base import Array
@@ -38,21 +39,26 @@ def label_folder(folder: Path, about: dict[str, str]) -> None:
         write_atomic(folder / _ABOUT, json.dumps(about).encode())
 
 
-def store(path: Path, rows: Array) -> None:
-    """Write embeddings of shape (scenes, width), followed by their checksum."""
+def store(path: Path, rows: Array, opened: Iterable[str]) -> None:
+    """Write embeddings of shape (scenes, width), the hashes of the `opened` files, and a checksum."""
     buffer = io.BytesIO()
     np.save(buffer, rows)
+    buffer.write(b"\n" + json.dumps(file_hashes(opened)).encode())
     with atomic_path(path) as temporary:
         temporary.write_bytes(buffer.getvalue() + hashlib.sha256(buffer.getvalue()).digest())
 
 
 def is_stored(path: Path) -> bool:
-    """Whether the file can be read and matches its checksum."""
+    """Whether the file can be read and matches its checksum, and rests on no file that has changed since."""
     try:
         data = path.read_bytes()
     except OSError:
         return False
-    return hashlib.sha256(data[:-_CHECKSUM_BYTES]).digest() == data[-_CHECKSUM_BYTES:]
+    content, checksum = data[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+    if hashlib.sha256(content).digest() != checksum:
+        return False
+    opened = json.loads(content[content.rindex(b"\n") :])
+    return bool(opened == file_hashes(opened))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Calling a backbone's `encode` or `encode_batch`, and turning what it returns into rows of features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,9 @@ import torch
 from emma.backbones.backbone import Backbone, users_code
 from emma.backbones.features import UNNAMED, call, has_context, per_scene, scene_vectors, source_of
 from emma.backbones.grids import GRID, GridWidths, grid_layers, slices
+from emma.backbones.identity.opened import noting_reads
 from emma.backbones.inputs.adapter import adapted, batch_method
+from emma.backbones.inputs.rule import Input
 from emma.datasets.context import Context
 from emma.errors import BackboneError, UsageError, suggest
 from emma.metrics.base import Array
@@ -30,12 +33,14 @@ class Batch:
     contexts: Sequence[Context] | None = None
     """One for each scene; None stands for a receiver that knows nothing of itself."""
     wants_grids: bool = False
+    across_radios: bool = False
+    """Whether the head that reads these scenes reads those of other radios too."""
 
     def take(self, positions: Sequence[int]) -> "Batch":
         """A copy of the scenes at `positions`, which may repeat."""
         contexts = [self.contexts[index] for index in positions] if self.contexts else None
         ids = [self.scene_ids[index] for index in positions]
-        return Batch(self.iq[list(positions)], ids, contexts, self.wants_grids)
+        return replace(self, iq=self.iq[list(positions)], scene_ids=ids, contexts=contexts)
 
 
 def noise_batch(count: int) -> Batch:
@@ -62,11 +67,11 @@ def _finite(layers: dict[str, torch.Tensor], scene: str) -> dict[str, Array]:
 
 
 def _call(
-    backbone: Backbone, iq: torch.Tensor, context: Context, scenes: Sequence[str], batched: bool
+    model: Any, wanted: Input | None, iq: torch.Tensor, context: Context, scenes: Sequence[str], batched: bool
 ) -> list[dict[str, torch.Tensor]]:
-    model, first = backbone.model, scenes[0]
-    if backbone.input:
-        layers = adapted(model, backbone.input, iq, context, first, batched=batched)
+    first = scenes[0]
+    if wanted:
+        layers = adapted(model, wanted, iq, context, first, batched=batched)
         return per_scene(layers, len(iq), first)
     if not batched:
         return [scene_vectors(call(model.encode, iq[0], context), first)]
@@ -78,8 +83,8 @@ def _outputs(backbone: Backbone, batch: Batch, batched: bool) -> list[dict[str, 
     iq, method = batch.iq.to(backbone.device), batch_method(backbone.model) if batched else None
     contexts = batch.contexts or [Context()] * len(iq)
     remedy = f"The input is float32 of shape {tuple(iq.shape[1:])}: antennas, I and Q, samples."
-    if backbone.input:
-        remedy += f" The model takes it under {backbone.input.flags}."
+    if wanted := backbone.input_across_radios if batch.across_radios else backbone.input:
+        remedy += f" The model takes it under {wanted.flags}."
     # A call has one context, so scenes from different carriers go in apart.
     calls: dict[object, list[int]] = {}
     is_told = has_context(method)
@@ -91,7 +96,7 @@ def _outputs(backbone: Backbone, batch: Batch, batched: bool) -> list[dict[str, 
         own = iq[members[0] : members[-1] + 1] if members[-1] - members[0] < len(members) else iq[members]
         doing = f"encode_batch on the scenes from {scenes[0]}" if method else f"encode on scene {scenes[0]}"
         with users_code(doing, remedy):
-            outputs = _call(backbone, own, contexts[members[0]], scenes, method is not None)
+            outputs = _call(backbone.model, wanted, own, contexts[members[0]], scenes, method is not None)
         found |= dict(zip(members, map(_finite, outputs, scenes), strict=True))
     return [found[index] for index in range(len(iq))]
 
@@ -136,10 +141,11 @@ def encode_layers(
     With `batched`, the model's `encode_batch` is used if it has one. If the batch wants grids, a row has the
     shape (time, frequency, features).
     """
-    if batch.wants_grids:
-        outputs = [_grid(backbone, batch, index, batched) for index in range(len(batch.iq))]
-    else:
-        outputs = _outputs(backbone, batch, batched)
+    with noting_reads(backbone.opened):
+        if batch.wants_grids:
+            outputs = [_grid(backbone, batch, index, batched) for index in range(len(batch.iq))]
+        else:
+            outputs = _outputs(backbone, batch, batched)
     widths = widths or _widths_of(outputs[0])
     for layers, scene in zip(outputs, batch.scene_ids, strict=True):
         if list(layers) != list(widths):

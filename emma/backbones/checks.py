@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from emma.backbones import features
 from emma.backbones.backbone import Backbone
 from emma.backbones.calls import Batch, Widths, encode_layers, noise_batch, ranked_layer, takes_context
 from emma.backbones.grids import slices
+from emma.backbones.guesses import refuse_guesses
 from emma.backbones.inputs.adapter import batch_method
 from emma.backbones.inputs.hints import input_hint
 from emma.backbones.loading import load_backbone
@@ -23,7 +23,6 @@ from emma.errors import BackboneError
 from emma.metrics.base import Array
 from emma.schemas.backbone import BackboneIdentity
 
-MAX_WIDTH = features.MAX_WIDTH
 CHECKS = ("shape", "finite values", "input unchanged", "repeatable", "order", "batch", "weights unchanged")
 CHECKED_GRIDS = 2
 
@@ -112,6 +111,7 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
         hint = input_hint(backbone.model, backbone.input, scene, context, str(error.__cause__))
         raise BackboneError(f"{error}\n{hint or _NO_HINT}") from error.__cause__
     weights = require_same_weights(loaded, backbone, scenes[0])
+    refuse_guesses(backbone, batch)
     if differ(*again(forwards[-1:] * 2, False)).any():
         raise BackboneError(
             f"Scene {scenes[-1]} gave two different embeddings in a row, so encode is not repeatable. "
@@ -163,9 +163,8 @@ def first_batch(backbone: Backbone, dataset: EMMADataset, count: int) -> Batch:
     """The `first_scenes`, with their contexts if the backbone takes them. A grid costs as much as many."""
     iq, ids = first_scenes(dataset, min(count, CHECKED_GRIDS) if dataset.wants_grids else count)
     whole = EMMADataset(dataset.release, dataset.dataset_id, dataset.splits[0])
-    return Batch(
-        iq, ids, contexts(whole)[: len(ids)] if takes_context(backbone) else None, dataset.wants_grids
-    )
+    told = contexts(whole)[: len(ids)] if takes_context(backbone) else None
+    return Batch(iq, ids, told, dataset.wants_grids, dataset.shares_head)
 
 
 def failing_twins(

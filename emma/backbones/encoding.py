@@ -68,6 +68,7 @@ class _Job:
     widths: Widths
     batch_size: int
     wants_grids: bool
+    across_radios: bool
 
     def run(self, backbone: Backbone, threads: int = 1) -> int:
         rows, done = [], 0
@@ -79,12 +80,11 @@ class _Job:
                 coming = reader.submit(next, blocks, None)
                 for iq in torch.from_numpy(block).split(self.batch_size):
                     own, done = slice(done, done + len(iq)), done + len(iq)
-                    batch = Batch(
-                        iq, self.scene_ids[own], self.contexts and self.contexts[own], self.wants_grids
-                    )
+                    told = self.contexts and self.contexts[own]
+                    batch = Batch(iq, self.scene_ids[own], told, self.wants_grids, self.across_radios)
                     rows.append(encode_layers(backbone, batch, batched=True, widths=self.widths)[0])
             require_same_weights(weights, backbone, self.scene_ids[0])
-        cache.store(self.file, np.concatenate(rows))
+        cache.store(self.file, np.concatenate(rows), backbone.opened)
         return self.shard.count
 
     def _blocks(self) -> Iterator[Array]:
@@ -161,16 +161,18 @@ class Encoder:
         """The ids of the twins that the backbone fails on and may go without, each with a notice."""
         return failing_twins(datasets, self._digest_and_widths, lambda twin: self.encode([twin]), required)
 
-    def layers(self, dataset: EMMADataset, wanted: Sequence[str] = (EVERY_LAYER,)) -> list[str]:
+    def layers(self, dataset: EMMADataset, wanted: Sequence[str] = ()) -> list[str]:
         """The wanted layers in the model's order, where `all` is every one; with none, the ranked one."""
         if (names := list(self._widths(dataset))) == [GRID]:
             return names
         for name in wanted:
             if name != EVERY_LAYER and name not in names:
                 raise UsageError(f"The model has no layer '{name}'. {suggest(name, [*names, EVERY_LAYER])}")
-        return [name for name in names if name in wanted or EVERY_LAYER in wanted] or [
-            self._ranked_layer(dataset)
-        ]
+        if not (chosen := [name for name in names if name in wanted or EVERY_LAYER in wanted]):
+            return [self._ranked_layer(dataset)]
+        if chosen != [self._ranked_layer(dataset)]:
+            self._where_encoded(partial(self._trial(dataset).check_layers, layers=chosen))
+        return chosen
 
     def embeddings(self, dataset: EMMADataset, layer: str | None = None) -> Embeddings:
         """One layer, by default the ranked one, of the selected scenes. `encode` must have seen them."""
@@ -250,6 +252,7 @@ class Encoder:
                     widths,
                     self._batch_size,
                     dataset.wants_grids,
+                    dataset.shares_head,
                 )
             )
             start += shard.count

@@ -48,6 +48,19 @@ def _widened(output: torch.Tensor) -> torch.Tensor:
     return output if output.dtype == torch.float64 else output.float()
 
 
+def pooled(output: Any, feature_axis: str | None, batch_axes: int = 0) -> Any:
+    """Each layer's mean over all axes but that of its features. Unless named, that is a map's first."""
+    if isinstance(output, Mapping):
+        return {name: pooled(layer, feature_axis, batch_axes) for name, layer in output.items()}
+    values = as_tensor(output)
+    if not isinstance(values, torch.Tensor) or values.ndim - batch_axes < (2 if feature_axis else 3):
+        return values
+    values = values if values.is_floating_point() or values.is_complex() else values.float()
+    if feature_axis == "last":
+        return values.flatten(batch_axes, -2).mean(dim=batch_axes)
+    return values.flatten(batch_axes + 1).mean(dim=-1)
+
+
 def _vector(output: Any, source: str) -> torch.Tensor:
     output = as_tensor(output)
     if not isinstance(output, torch.Tensor) or output.is_complex():
@@ -57,7 +70,8 @@ def _vector(output: Any, source: str) -> torch.Tensor:
         )
     if output.ndim not in (1, 2) or not output.numel():
         raise BackboneError(
-            f"{source} gave shape {tuple(output.shape)}. Return (D,) or (T, D), without a batch axis."
+            f"{source} gave shape {tuple(output.shape)}. Return (D,) or (T, D), without a batch axis; "
+            "or say which axis has the features, with --input feature_axis=first or feature_axis=last."
         )
     if output.shape[-1] > MAX_WIDTH:
         raise BackboneError(

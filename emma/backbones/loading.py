@@ -1,6 +1,6 @@
 """Turning a name, or an object, into a frozen backbone with an identity."""
 
-import logging
+import copy
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
@@ -14,18 +14,20 @@ import torch
 from emma import plugins
 from emma.backbones.backbone import Backbone, users_code
 from emma.backbones.building import Builder, seeded
-from emma.backbones.checkpoints.checkpoint import Checkpoint
-from emma.backbones.checkpoints.files import some
+from emma.backbones.calls import noise_batch
+from emma.backbones.checkpoints.checkpoint import Checkpoint, is_within
+from emma.backbones.checkpoints.loads import Loads
 from emma.backbones.devices import find_device
 from emma.backbones.features import MAX_NAME_LENGTH
+from emma.backbones.guesses import UnloadedError, require_loaded
+from emma.backbones.identity import shipped
 from emma.backbones.identity.imports import ModelFolder
 from emma.backbones.published.files import load_file
-from emma.backbones.published.hub_models import Timm, Transformers
+from emma.backbones.published.timm_models import Timm
+from emma.backbones.published.transformers_models import Transformers
 from emma.backbones.spec import BackboneSource, CheckedSource
 from emma.errors import BackboneError, UsageError, suggest
 from emma.schemas.backbone import MAX_NAMED_TENSORS, BackboneIdentity
-
-log = logging.getLogger(__name__)
 
 
 def load_backbone(
@@ -41,23 +43,55 @@ def load_backbone(
     if rank_layer is not None and not 0 < len(rank_layer) <= MAX_NAME_LENGTH:
         raise UsageError(f"A layer's name has 1 to {MAX_NAME_LENGTH} characters.")
     backbone = _load(source, dict(input or {}))
-    return backbone.ranking(rank_layer) if rank_layer else backbone
+    backbone = backbone.ranking(rank_layer) if rank_layer else backbone
+    if backbone.unloaded and backbone is not source:
+        try:
+            with backbone.frozen():
+                require_loaded(backbone, noise_batch(1))
+        except UnloadedError:
+            raise
+        except BackboneError:
+            pass  # It takes other scenes than these, and is tried on them before it encodes any.
+    return backbone
 
 
 def load_as_recorded(source: Any, recorded: BackboneIdentity | None) -> Backbone:
-    """Like `load_backbone`, with the recorded layer, weights, input and commit where `source` has none."""
-    backbone, source = None, BackboneSource(source) if isinstance(source, str) else source
-    if recorded and isinstance(source, BackboneSource):
-        source = replace(source, input=source.input or recorded.input_settings)
-        source = source if "@" in source.name else source.at_commit(recorded.commit)
-    elif recorded and not isinstance(source, Backbone):
-        source = load_backbone(source, input=recorded.input_settings)
-    if recorded and isinstance(source, BackboneSource) and recorded.weights and not source.weights:
+    """Like `load_backbone`, with the recorded choices where `source` makes none.
+
+    Nothing is refused for being a guess, since the fingerprint and the predictions are there to check it.
+    """
+    source = BackboneSource(source) if isinstance(source, str) else source
+    if not recorded:
+        return load_backbone(source)
+    if isinstance(source, BackboneSource):
+        backbone = _load_source_as_recorded(source, recorded)
+    else:
+        backbone = load_backbone(source, input=None if isinstance(source, Backbone) else recorded.input)
+    backbone = copy.copy(
+        load_backbone(backbone, rank_layer=backbone.identity.rank_layer or recorded.rank_layer)
+    )
+    backbone.is_recorded = True
+    return backbone
+
+
+def _load_source_as_recorded(given: BackboneSource, recorded: BackboneIdentity) -> Backbone:
+    source = CheckedSource(**vars(given if "@" in given.name else given.at_commit(recorded.commit)))
+    rule = {"rule": recorded.input["rule"]} if "rule" in recorded.input else {}
+    source = replace(
+        source,
+        input=rule | (source.input or recorded.input),
+        untrained=source.untrained or tuple(recorded.untrained),
+    )
+    if recorded.weights and not source.weights:
         with suppress(UsageError):  # The set may have been saved as a file of its own since.
-            backbone = load_backbone(replace(source, weights=recorded.weights))
-    backbone = backbone or load_backbone(source)
-    layer = backbone.identity.rank_layer or (recorded.rank_layer if recorded else None)
-    return load_backbone(backbone, rank_layer=layer)
+            return load_backbone(replace(source, weights=recorded.weights))
+    backbone = load_backbone(source, rank_layer=source.rank_layer or recorded.rank_layer)
+    if (earlier := shipped.earlier_defaults(source.name)) and (
+        backbone.identify([recorded.scheme]).fingerprints[recorded.scheme] != recorded.fingerprint
+    ):
+        backbone = load_backbone(replace(source, options=earlier | source.options))
+        backbone.options = source.options  # `fingerprint-1` covers them as they were typed.
+    return backbone
 
 
 def _load(source: Any, input: dict[str, Any]) -> Backbone:
@@ -66,22 +100,41 @@ def _load(source: Any, input: dict[str, Any]) -> Backbone:
     if not isinstance(source, str | BackboneSource):
         return Backbone(source, input=input)
     spec = BackboneSource(source) if isinstance(source, str) else source
-    spec = replace(spec, input=spec.input | input)
+    spec = replace(
+        spec, input=spec.input | input, checkpoint=spec.checkpoint or shipped.weights_for(spec.name)
+    )
     device = find_device(spec.device)
     if spec.checkpoint and not os.path.exists(spec.checkpoint):
         raise BackboneError(f"The checkpoint {spec.checkpoint} does not exist.")
-    if spec.hub or spec.is_file:
-        return _load_published(spec, device)
-    location = spec.name.rpartition(":")[0]
+    if len(spec.untrained) > MAX_NAMED_TENSORS or not all(0 < len(part) <= 200 for part in spec.untrained):
+        raise UsageError(f"--untrained takes up to {MAX_NAMED_TENSORS} names of 1 to 200 characters.")
+    backbone = _load_published(spec, device) if spec.hub or spec.is_file else _load_factory(spec)
+    backbone.identity.not_from_checkpoint = [name[-200:] for name in backbone.unloaded[:MAX_NAMED_TENSORS]]
+    names = list(backbone.tensors()) if spec.untrained else []
+    for part in spec.untrained:
+        if not any(is_within(name, [part]) for name in names):
+            known = dict.fromkeys(name.partition(".")[0] for name in names)
+            raise UsageError(f"--untrained: the model has no part '{part}'. {suggest(part, known)}")
+    return backbone
+
+
+def _load_factory(spec: BackboneSource) -> Backbone:
+    location, loads = spec.name.rpartition(":")[0], Loads()
     folder = ModelFolder(Path(location).resolve()) if location.endswith(".py") else None
     # Seeded, so that a model with untrained parts is the same model in every process.
     with users_code(f"Loading {spec.name}"), seeded(0), folder.active() if folder else nullcontext():
-        factory = _find_factory(spec.name, folder)
-        built = Builder(factory, spec.absolute()).build()
+        with loads.watching():
+            factory = _find_factory(spec.name, folder)
+            built = Builder(factory, spec.absolute(), loads).build()
         backbone = Backbone(
-            built.model, spec, factory, folder=folder, shows_checkpoint=built.shows_checkpoint
+            built.model,
+            spec,
+            factory,
+            folder=folder,
+            shows_checkpoint=built.shows_checkpoint,
+            opened=built.opened,
         )
-    backbone.identity.not_from_checkpoint = built.not_from_checkpoint[:MAX_NAMED_TENSORS]
+    backbone.unloaded = [] if backbone.is_recorded else built.unloaded
     return backbone
 
 
@@ -95,22 +148,16 @@ def _load_published(spec: BackboneSource, device: torch.device) -> Backbone:
     if spec.is_file and spec.checkpoint:
         raise UsageError(f"{spec.name} holds its own weights, so --checkpoint cannot apply.")
     with users_code(f"Loading {spec.name}"), seeded(0):
+        name = spec.name.partition(":")[2]
         if spec.is_file:
             model = load_file(Path(spec.name), spec.input, device)
         else:
-            model = (Timm if spec.hub == "timm" else Transformers)(spec.name.partition(":")[2])
-        notices = [
-            f"{spec.name} lacks these weights, so they are random: {some(model.unloaded, 10)}."
-        ] * bool(model.unloaded)
+            model = Timm(name) if spec.hub == "timm" else Transformers(name, spec.input.get("rule"))
         if spec.checkpoint and model.network:
-            notices, model.unloaded = (
-                Checkpoint(Path(spec.checkpoint), spec.weights).load_into(model.network),
-                [],
-            )
+            checkpoint = Checkpoint(Path(spec.checkpoint), spec.weights, isinstance(spec, CheckedSource))
+            model.unloaded = sorted(checkpoint.load_into(model.network, spec.untrained))
         backbone = Backbone(model, spec)
-    for notice in () if isinstance(spec, CheckedSource) else notices:
-        log.warning("%s", notice)
-    backbone.identity.not_from_checkpoint = model.unloaded[:MAX_NAMED_TENSORS]
+    backbone.unloaded = [] if backbone.is_recorded else model.unloaded
     backbone.spec = backbone.spec and backbone.spec.at_commit(model.commit)  # The branch may move meanwhile.
     return backbone
 

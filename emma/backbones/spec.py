@@ -44,7 +44,9 @@ class BackboneSource:
     weights: str | None = None
     """The set of weights to load, such as `teacher`, where the checkpoint holds several."""
     input: dict[str, Any] = field(default_factory=dict)
-    """The `antennas`, `samples`, `layout` and `size` that the model takes, over any that it declares."""
+    """The settings of `--input`, such as `antennas` and `layout`, over any that the model declares."""
+    untrained: tuple[str, ...] = ()
+    """The parts of the model, such as `head` or `all`, whose weights are meant to get no value."""
 
     @property
     def hub(self) -> str | None:
@@ -73,7 +75,7 @@ class BackboneSource:
 
 
 class CheckedSource(BackboneSource):
-    """A source that another process has built already, and whose checkpoint it has reported on."""
+    """A source whose fingerprint is known, from another process or a stored run, and so needs no refusals."""
 
 
 BackboneSpec = BackboneSource

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from emma.backbones.calls import ranked_layer
+from emma.backbones.calls import Batch, ranked_layer
+from emma.backbones.guesses import refuse_guesses
 from emma.backbones.inputs.adapter import adapted
 from emma.backbones.inputs.rule import Input
 from emma.backbones.loading import load_backbone
@@ -20,7 +21,7 @@ class TrainableBackbone(torch.nn.Module):
 
     def __init__(self, source: Any) -> None:
         super().__init__()
-        self._backbone = load_backbone(source)
+        self._backbone, self._is_checked = load_backbone(source), False
         modules = self._backbone.walk().modules
         inner = {id(child) for module in modules for child in module.children()}
         self.parts = torch.nn.ModuleList(module for module in modules if id(module) not in inner)
@@ -33,6 +34,10 @@ class TrainableBackbone(torch.nn.Module):
 
     def forward(self, iq: torch.Tensor, context: Context | None = None) -> torch.Tensor:
         backbone = self._backbone
+        if not self._is_checked:
+            with backbone.frozen(torch.get_num_threads()):
+                refuse_guesses(backbone, Batch(iq[:1], ["of a batch"], [context or Context()]))
+            self._is_checked = True
         layers = adapted(backbone.model, backbone.input or Input(), iq, context or Context(), "of a batch")
         widths = {name: rows.shape[-1] for name, rows in layers.items()}
         return layers[ranked_layer(backbone, widths)].float()

@@ -1,6 +1,6 @@
 """A backbone tried on a few scenes of a dataset, before the rest are encoded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,16 +8,17 @@ import torch
 
 from emma.backbones.backbone import Backbone
 from emma.backbones.calls import Batch, Widths, encode_layers, takes_context
-from emma.backbones.checks import CHECKED_GRIDS, first_batch, run_checks
+from emma.backbones.checks import first_batch, run_checks
 from emma.backbones.cost import Cost, measure_cost
+from emma.backbones.guesses import refuse_guesses
 from emma.datasets.context import Context, contexts
 from emma.datasets.dataset import EMMADataset
 from emma.datasets.release import Release
 from emma.hashing import hash_parts
 
 _CHECKED_SCENES = 4
-SPOT_CHECKS = 32
-"""Scenes of each split, evenly spread, that are encoded afresh before the cache is believed."""
+SPOT_CHECKS = 4
+"""Scenes of each shard, evenly spread, that are encoded afresh before the cache is believed."""
 
 
 def stored_contexts(backbone: Backbone, dataset: EMMADataset) -> list[Context] | None:
@@ -54,6 +55,11 @@ class Trial:
         shape = f"{dataset.entry.dtype}{dataset.entry.num_rx}" + f" {sample.shape}" * self.wants_grids
         return hash_parts([sample.tobytes(), *spread, *weights.values(), shape]), widths
 
+    def check_layers(self, backbone: Backbone, layers: Sequence[str]) -> None:
+        """Hold other layers to what `behaviour` asks of the ranked one."""
+        with backbone.frozen():
+            refuse_guesses(backbone, first_batch(backbone, self._dataset(), _CHECKED_SCENES), layers)
+
     def cost(self, backbone: Backbone) -> Cost:
         with backbone.frozen():
             return measure_cost(backbone, first_batch(backbone, self._dataset(), self.batch_size))
@@ -64,17 +70,23 @@ class Trial:
         return dataset
 
     def _spot_checks(self, backbone: Backbone, dataset: EMMADataset, widths: Widths) -> Iterator[bytes]:
+        """The embeddings of some scenes of every shard, and of one for every context."""
         every_context = stored_contexts(backbone, dataset)
-        count = CHECKED_GRIDS if self.wants_grids else SPOT_CHECKS
-        for split in dataset.splits:
-            rows = np.flatnonzero(dataset.in_split(split))
-            picked = dataset.select(rows[np.unique(np.linspace(0, len(rows) - 1, count).astype(int))])
-            for start in range(0, len(picked), self.batch_size):
-                view = picked.select(slice(start, start + self.batch_size))
-                iq = torch.from_numpy(np.stack([view.iq(index) for index in range(len(view))]))
-                own = every_context and [every_context[row] for row in view.rows]
-                batch = Batch(iq, view.scene_ids.tolist(), own, self.wants_grids)
-                yield encode_layers(backbone, batch, batched=True, widths=widths)[0].tobytes()
+        rows, start = [], 0
+        for shard in dataset.shards:
+            count = min(1 if self.wants_grids else SPOT_CHECKS, shard.count)
+            rows += [start + (2 * number + 1) * shard.count // (2 * count) for number in range(count)]
+            start += shard.count
+        if every_context:
+            covered = {every_context[row] for row in rows}
+            rows += {own: row for row, own in enumerate(every_context) if own not in covered}.values()
+        picked = dataset.select(np.sort(rows))
+        for start in range(0, len(picked), self.batch_size):
+            view = picked.select(slice(start, start + self.batch_size))
+            iq = torch.from_numpy(np.stack([view.iq(index) for index in range(len(view))]))
+            told = every_context and [every_context[row] for row in view.rows]
+            batch = Batch(iq, view.scene_ids.tolist(), told, self.wants_grids, dataset.shares_head)
+            yield encode_layers(backbone, batch, batched=True, widths=widths)[0].tobytes()
 
 
 def _reopened(folder: str, dataset_id: str, batch_size: int, wants_grids: bool) -> Trial:

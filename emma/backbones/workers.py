@@ -33,13 +33,17 @@ class Errand:
     spec: BackboneSource
     identity: BackboneIdentity
     runtime: str
+    unloaded: list[str]
+    is_recorded: bool
     work: Callable[[Backbone], Any]
 
     @classmethod
     def of(cls, backbone: Backbone, work: Callable[[Backbone], Any]) -> Self:
         """The backbone must have been loaded by name."""
         assert backbone.spec
-        return cls(backbone.spec, backbone.identity, backbone.runtime, work)
+        return cls(
+            backbone.spec, backbone.identity, backbone.runtime, backbone.unloaded, backbone.is_recorded, work
+        )
 
     def run(self) -> Any:
         # The spec names the device.
@@ -54,4 +58,5 @@ class Errand:
                 )
             _loaded.clear()
             _loaded[key] = backbone
+        _loaded[key].unloaded, _loaded[key].is_recorded = self.unloaded, self.is_recorded
         return self.work(_loaded[key])

@@ -71,7 +71,7 @@ def check(backbone: Any, data: Path | None, as_json: bool) -> None:
         *([f"Input: {report.identity.input_text}"] if report.identity.input else []),
         *(line for name in report.widths for line in _shapes_on(report, name)),
         f"Ranked layer: {', '.join(dict.fromkeys(report.ranked_layers.values()))}",
-        *([f"Not from the checkpoint: {', '.join(absent)}"] if absent else []),
+        *([f"Without a value, but unused or named as untrained: {', '.join(absent)}"] if absent else []),
         f"Fingerprint: {report.identity.fingerprint} ({report.identity.scheme})",
         *(f"  {part:8} {digest}" for part, digest in report.identity.parts.items()),
         *(f"Not cached, because {name} cannot be fingerprinted." for name in report.opaque[:1]),

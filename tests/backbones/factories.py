@@ -112,12 +112,6 @@ def from_arrays(checkpoint):
     return net
 
 
-def takes_student(checkpoint):
-    net, saved = Net(), torch.load(checkpoint)
-    net.load_state_dict({key.replace("final", "last"): value for key, value in saved["student"].items()})
-    return net
-
-
 def keeps_a_conversion(checkpoint):
     converted = Path(checkpoint).with_suffix(".converted")
     if not converted.exists():

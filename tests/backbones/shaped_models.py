@@ -1,5 +1,7 @@
 """Models that take one shape only."""
 
+import warnings
+
 import torch
 from torch import nn
 
@@ -38,3 +40,17 @@ class Plain(nn.Module):
 class Pictures:
     def encode(self, image):
         return nn.functional.conv2d(image, torch.ones(2, 3, 8, 8), stride=8).reshape(2 * 28 * 28)[:4]
+
+
+def save(model, name, example=None, keep_mode=False, **options):
+    """As the kind of file that the name's ending stands for. `options` are those of the ONNX exporter."""
+    example = example or (torch.zeros(3, 4, 64),)
+    with warnings.catch_warnings(action="ignore"):
+        if name.endswith(".onnx"):
+            if keep_mode:
+                options |= {"training": torch.onnx.TrainingMode.PRESERVE, "do_constant_folding": False}
+            torch.onnx.export(model, example, name, dynamo=False, input_names=["x"], **options)
+        elif name.endswith(".pt2"):
+            torch.export.save(torch.export.export(model, example), name)
+        else:
+            torch.jit.trace(model, example, check_trace=False).save(name)

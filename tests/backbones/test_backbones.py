@@ -37,7 +37,7 @@ def test_a_broken_contract_names_the_scene_and_the_remedy(chain, command, model)
 
 
 def test_nan_in_a_late_scene_is_caught_where_it_is_encoded(chain):
-    iq, labels = EMMADataset("data")[150]
+    iq, labels = EMMADataset("data", split="all")[150]
     message = emma(
         "eval --data data --backbone {}:LateNaN --option mark={} -o new", MODELS, float(iq.sum()), code=3
     ).stderr
@@ -75,7 +75,7 @@ def test_a_checkpoint_is_loaded(file):
         ("model.py:Tine", "Did you mean 'Tiny'?"),
         ("model.py:Tiny --option gane=1", "Did you mean 'gain'?"),
         ("model.py:Tiny --checkpoint absent.pt", "absent.pt does not exist"),
-        ("model.py:Tiny --checkpoint model.py", "is no safetensors or torch file"),
+        ("model.py:Tiny --checkpoint model.py", "is not in a form that EMMA reads"),
         ("classical --checkpoint model.py", "takes no checkpoint"),
         ("broken.py:build", "broken.py:1: ModuleNotFoundError"),
     ],

@@ -6,10 +6,13 @@ import signal
 import tracemalloc
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from emma.backbones.encoding import Encoder
+from emma.backbones.trials import Trial
 from emma.datasets import EMMADataset, generate
 from emma.harness import evaluate, load_backbone
 from emma.parallel import Pool, silent
@@ -29,9 +32,9 @@ from support import (
 )
 
 SCENES = 180
-PROBES = 10 + 2 * 16 + 1
+PROBES = 11 + 2 * 16 + 1
 """The scenes of the contract's checks, of two timed batches, and of the FLOP count."""
-SPOT_CHECKS = 2 * 32
+SPOT_CHECKS = 2 * 4
 EVAL = "eval --data data --backbone model.py:Logged --task E-LOC-AOA"
 
 pytestmark = pytest.mark.usefixtures("chain", "own_cache")
@@ -107,10 +110,12 @@ def test_a_damaged_file_is_encoded_again():
 
 
 def test_a_killed_run_resumes_from_its_finished_shards():
-    process = forked(f"{EVAL} -o new", env={"ENCODE_STALLS": "1"})
+    stall = write("log.stall", "")
+    process = forked(f"{EVAL} -o new")
     wait_until(lambda: list(Path("cache").rglob("*.npy")))
     process.kill()
     process.join()
+    stall.unlink()
     assert not Path("new/run.json").exists()
     assert encoded(f"{EVAL} -o new") == 60
     assert contents("new")["E-LOC-AOA.parquet"] == contents("run")["E-LOC-AOA.parquet"]
@@ -143,7 +148,8 @@ def test_embeddings_stream_to_disk():
 
     def peak_bytes(count):
         scenes = EMMADataset(
-            generate(small_recipe(train=count, dev=1, samples=64, environments=["free_space"]), "wide")
+            generate(small_recipe(train=count, dev=1, samples=64, environments=["free_space"]), "wide"),
+            split="all",
         )
         with Encoder(load_backbone(Wide()), Pool(1), False, 16, silent) as encoder:
             tracemalloc.start()
@@ -179,7 +185,8 @@ def test_a_change_that_the_first_scenes_do_not_show_still_misses(monkeypatch):
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_a_stopped_run_without_the_cache_leaves_nothing_unlisted(stop, code):
-    process = forked(f"{EVAL} --no-cache -o new", env={"ENCODE_STALLS": "1"})
+    write("log.stall", "")
+    process = forked(f"{EVAL} --no-cache -o new")
     wait_until(lambda: list(Path("cache").rglob("*.npy")))
     os.kill(process.pid, stop)
     assert exit_code(process) == code
@@ -198,3 +205,48 @@ def test_clearing_the_cache_leaves_what_emma_did_not_put_there():
     EMMADataset(small_recipe(train=2, dev=2), split="dev")  # Generates a release into the cache.
     emma("cache clear")
     assert contents("cache").keys() == mine
+
+
+READERS = {
+    "by Python": 'float(open(f"{self.stem}.txt").read())',
+    "by a library in C": 'float(load_file("gain.safetensors")["gain"])',
+    "from a variable": 'float(os.environ["GAIN"])',
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_change_to_what_the_model_reads_for_a_single_scene_misses(reader, monkeypatch):
+    rare = float(EMMADataset("data", split="all")[37][0].sum())
+    write(
+        "reads.py",
+        f"""
+        import os
+        from safetensors.torch import load_file
+        class Reads:
+            stem = "gain"
+            def encode(self, iq):
+                return iq[0, 0, :4] * ({READERS[reader]} if float(iq.sum()) == {rare} else 1)
+        """,
+    )
+    found = []
+    for gain in (1, 1, 3):
+        write("gain.txt", str(gain))
+        save_file({"gain": torch.tensor(gain)}, "gain.safetensors")
+        monkeypatch.setenv("GAIN", str(gain))
+        said = emma("embed --data data --backbone reads.py:Reads -o out").stderr
+        found.append((pq.read_table(next(Path("out").glob("*.parquet")))["embedding"][37].as_py(), said))
+    assert "180 of 180 scenes come from the cache" in found[1][1]
+    assert found[2][0] == pytest.approx([3 * value for value in found[0][0]])
+
+
+def test_the_spot_check_has_a_scene_of_every_shard_and_context():
+    class Told:
+        def encode(self, iq, context):
+            seen.add((float(iq.sum()), context.carrier_hz))
+            return iq[0, 0, :4]
+
+    carriers_hz, seen = [1e9 + 1e8 * step for step in range(8)], set()
+    release = generate(small_recipe(train=40, dev=20, carriers_hz=carriers_hz), "many")
+    Trial(release, "EMMA-LOC-mini", 16).behaviour(load_backbone(Told()), threads=1, spots=True)
+    assert {carrier_hz for _, carrier_hz in seen} == set(carriers_hz)
+    assert {float(iq.sum()) for iq, _ in EMMADataset(release, split="dev")} & {total for total, _ in seen}

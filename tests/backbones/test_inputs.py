@@ -8,8 +8,10 @@ import torch
 
 from emma.backbones import load_backbone
 from emma.backbones.calls import Batch, encode_layers
+from emma.backbones.loading import load_as_recorded
 from emma.datasets.context import Context
 from emma.errors import UsageError
+from emma.schemas.backbone import BackboneIdentity
 from support import TINY, emma, emma_json, read_json
 
 SHAPED = str(Path(__file__).with_name("shaped_models.py"))
@@ -82,6 +84,17 @@ def test_each_layout_puts_each_sample_in_its_place():
 def test_audio_is_the_band_moved_up_by_half_its_width_at_unit_power(cycles):
     expected = 2**0.5 * np.cos(2 * np.pi * (cycles + 0.5) / 2 * np.arange(128))
     assert piece_of(tones(cycles, (0, 1), 64), layout="audio") == pytest.approx(expected, abs=1e-4)
+
+
+def test_audio_is_heard_from_every_antenna_but_in_a_run_that_names_the_first_rule():
+    scene = torch.cat([tones(1 / 8, samples=64), tones(-3 / 8, samples=64)])
+    each = [embedded(Echo(), [scene[n : n + 1]], layout="audio") for n in range(2)]
+    for more in ({}, {"antennas": 2}):
+        assert embedded(Echo(), [scene], layout="audio", **more) == pytest.approx(np.mean(each, 0), abs=1e-6)
+    stored = BackboneIdentity(name="", fingerprint="", input={"rule": "fit-1", "layout": "audio"})
+    again = load_as_recorded(Echo(), stored)
+    assert np.array_equal(encode_layers(again, Batch(scene[None], ["a"]), batched=True)[0], each[0])
+    assert load_backbone(Echo(), input={"layout": "audio"}).identity.input["rule"] == "fit-2"
 
 
 @pytest.mark.parametrize("samples", [16, 4096])

@@ -46,16 +46,18 @@ def assert_has(backbone, state):
 
 @pytest.mark.parametrize("factory", LOADERS)
 def test_a_factory_that_loads_nothing_is_refused(factory):
-    with pytest.raises(BackboneError, match=r"takes nothing from .* Not from it: .*conv\.bias"):
+    with pytest.raises(BackboneError, match=r"takes nothing from|got no value.*conv\.bias"):
         load(factory, {"model": prefixed("backbone.", trained()), "rng": np.random.get_state()})
 
 
 @pytest.mark.parametrize("factory", LOADERS)
-def test_a_factory_that_loads_a_part_has_the_rest_named(factory, caplog):
-    state = trained()
-    backbone = load(factory, {key.replace("last", "final"): value for key, value in state.items()})
+def test_a_factory_that_loads_a_part_is_refused_until_the_rest_is_named_as_untrained(factory):
+    state, part = trained(), "net.last" if factory == "Holds" else "last"
+    with pytest.raises(BackboneError, match=f"2 of the weights .* say so: --untrained {part}$"):
+        load(factory, {key.replace("last", "final"): value for key, value in state.items()})
+    backbone = load(factory, untrained=(part,))
     names = [name.removeprefix("net.") for name in backbone.identity.not_from_checkpoint]
-    assert names == ["last.bias", "last.weight"] and "2 of the model's 9 weights" in caplog.text
+    assert names == ["last.bias", "last.weight"] and backbone.identity.untrained == [part]
     net = getattr(backbone.model, "net", backbone.model)
     torch.testing.assert_close(net.conv.weight, state["conv.weight"], rtol=1e-3, atol=1e-6)
 
@@ -89,8 +91,10 @@ def test_a_file_that_the_scheme_cannot_see_into_stays_in_the_fingerprint(options
     assert len(prints) == 1 + is_hashed
 
 
-def test_a_model_that_reads_its_file_only_when_it_encodes_is_accepted():
-    assert load("ReadsLater", trained()).identity.not_from_checkpoint == ["mixing"]
+def test_a_model_that_reads_its_file_only_when_it_encodes_is_held_to_its_random_tensors():
+    with pytest.raises(BackboneError, match="--untrained all"):
+        load("ReadsLater", trained())
+    assert load("ReadsLater", untrained=("mixing",)).identity.not_from_checkpoint == ["mixing"]
 
 
 @pytest.mark.parametrize(("factory", "path"), [("from_folder", "hub"), ("from_arrays", "model.npz")])
@@ -100,7 +104,7 @@ def test_folders_and_foreign_formats_are_held_to_the_same_rule(factory, path):
         Path("hub/config.json").write_text("{}")
         save_file(state, "hub/model.safetensors")
         np.savez("model.npz", **state)
-        return load(factory, path=path).identity.not_from_checkpoint
+        return load(factory, path=path, untrained=("all",)).identity.not_from_checkpoint
 
     state = trained()
     assert absent(state) == []
@@ -113,7 +117,7 @@ def test_folders_and_foreign_formats_are_held_to_the_same_rule(factory, path):
             absent(prefixed("x.", state))
 
 
-def test_a_module_outside_the_state_dict_is_named():
+def test_a_module_outside_the_state_dict_that_the_output_does_not_use_is_only_recorded():
     assert load("Unregistered", trained()).identity.not_from_checkpoint == ["heads.0.bias", "heads.0.weight"]
 
 
@@ -148,14 +152,17 @@ SECOND_SETS = {
 
 @pytest.mark.parametrize("name", SECOND_SETS)
 @pytest.mark.parametrize("factory", ["Net", "required"])
-def test_a_second_set_is_named_and_can_be_chosen(name, factory, caplog):
+def test_of_two_sets_the_user_or_the_factory_chooses(name, factory):
     raw, other = trained(), trained()
     saved = SECOND_SETS[name](raw, other)
     if factory == "required":
         saved = {key.replace("state_dict", "model"): value for key, value in saved.items()}
-    usual = load(factory, saved)
+        usual = load(factory, saved)
+    else:
+        with pytest.raises(BackboneError, match=f"several sets of weights: .*, {name}. Choose one"):
+            load(factory, saved)
+        usual = load(factory, weights=next(iter(saved)))
     assert_has(usual, raw)
-    assert f"--weights chooses another: {name}." in caplog.text
     chosen = load(factory, weights=name)
     is_whole = name in ("ema", "model/ema", "callbacks/0/a/b/average")
     assert_has(chosen, other if is_whole else raw | parameters(other))
@@ -164,24 +171,16 @@ def test_a_second_set_is_named_and_can_be_chosen(name, factory, caplog):
 
 def test_sets_with_nothing_to_choose_between_them_need_a_name():
     student, teacher = trained(), trained()
-    with pytest.raises(BackboneError, match=r"student, teacher\. Choose one with --weights"):
+    with pytest.raises(BackboneError, match=r"student, teacher\. Choose one, as in --weights"):
         load("Net", {"student": student, "teacher": prefixed("module.", teacher)})
     assert_has(load("Net", weights="teacher"), teacher)
     with pytest.raises(UsageError, match="Did you mean 'teacher'"):
         load("Net", weights="teachr")
-    with pytest.raises(BackboneError, match=r"fit: 0, 1\. Choose one"):
+    with pytest.raises(BackboneError, match=r"weights: 0, 1\. Choose one"):
         load("Net", [student, teacher])
     assert_has(load("Net", weights="1"), teacher)
     with pytest.raises(UsageError, match="Give --checkpoint"):
         load("Net", path=None, weights="teacher")
-
-
-def test_a_set_that_a_renaming_factory_passes_over_is_named(caplog):
-    sets = {
-        name: {k.replace("last", "final"): v for k, v in trained().items()} for name in ("teacher", "student")
-    }
-    load("takes_student", sets)
-    assert "the one under 'student' is scored" in caplog.text and "teacher" in caplog.text
 
 
 def test_an_optimizers_moments_are_no_second_set(caplog):
@@ -206,7 +205,7 @@ def test_the_ranked_layer_is_printed_and_can_be_chosen():
 
 def test_embed_writes_the_ranked_layer(chain):
     said = emma("embed --data data --backbone {}:FinalFirst --rank-layer final -j 1 -o out", FACTORIES).stderr
-    scenes = EMMADataset("data")
+    scenes = EMMADataset("data", split="all")
     row = pq.read_table(next(Path("out").glob("*.parquet"))).slice(0, 1).to_pylist()[0]
     assert "Ranked layer: final (32 features)" in said and row["layer"] == "final"
     np.testing.assert_allclose(row["embedding"], FinalFirst().encode(scenes[0][0])["final"], atol=1e-6)

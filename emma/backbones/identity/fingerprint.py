@@ -57,6 +57,8 @@ class Walk:
         """The tensors and arrays themselves, under the names that `weights` has."""
         self.modules: list[torch.nn.Module] = []
         self.opaque: list[str] = []
+        self.texts: set[str] = set()
+        """The strings that the model holds, or that its code spells out."""
         self.holds_checkpoint = False
         self.code = Sources(type(model).__module__)
         self._names: list[str] = []
@@ -117,6 +119,7 @@ class Walk:
         if text == self._checkpoint:
             self.holds_checkpoint = True
             return "the checkpoint"
+        self.texts.add(text)
         if isinstance(value, Path):
             return hash_file(value) if value.is_file() else "a folder"
         if os.path.isabs(text):
@@ -212,6 +215,7 @@ class Walk:
             constants = [
                 constant for constant in code.co_consts if isinstance(constant, (*_PLAIN, str, tuple))
             ]
+            self.texts.update(constant for constant in constants if isinstance(constant, str))
             bytecode.append(code.co_code + ascii([constants, code.co_names]).encode())
         self._local += bytecode
         if not Path(function.__code__.co_filename).is_file():  # Typed into a notebook, so there is no source.

@@ -1,5 +1,6 @@
 """A model whose identity is stated, not found by a walk."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ class Pinned(torch.nn.Module):
         super().__init__()
         self.wrapper, self.pin, self.libraries = wrapper, pin, libraries
         self.commit: str | None = None
+        self.earlier_pin: Callable[[], str] | None = None
+        """Gives the pin of `fingerprint-2`, where that scheme hashed other files."""
         self.unloaded: list[str] = []
         """The weights that its source did not give."""
         self.outside_parameters = 0
@@ -28,6 +31,10 @@ class Pinned(torch.nn.Module):
     @property
     def network(self) -> torch.nn.Module | None:
         """What a checkpoint is loaded into."""
+        return None
+
+    def training_sign(self) -> str | None:
+        """What shows that it was saved in training mode, if anything does once it has run."""
         return None
 
     def encode_batch(self, inputs: torch.Tensor) -> Any:

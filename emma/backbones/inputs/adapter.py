@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from emma.backbones.features import batch_vectors, call, has_context, scene_vectors, stacked
+from emma.backbones.features import batch_vectors, call, has_context, pooled, scene_vectors, stacked
 from emma.backbones.inputs.rule import Input, stretches
 from emma.datasets.context import Context
 
@@ -36,22 +36,37 @@ def adapted(
     parts = groups.split(1) if has_context(method or encode) else [groups]
     results = []
     for part in parts:
-        positions = context.positions_wavelengths
-        own = replace(context, positions_wavelengths=positions and tuple(positions[i] for i in part[0]))
+        own = _of_group(context, part[0])
         windows = wanted.windows(iq[:, part].flatten(0, 1))
         # A picture is as large as a whole scene's, however short its window.
         step = len(iq) * (1 if wanted.size else min(len(windows) // len(iq), _MOST_PIECES))
         chunks = []
         for pieces in map(wanted.arranged, windows.split(step)):
             if method:
-                chunks.append(batch_vectors(call(method, pieces, own), len(pieces), first))
+                outputs = pooled(call(method, pieces, own), wanted.feature_axis, batch_axes=1)
+                chunks.append(batch_vectors(outputs, len(pieces), first))
             else:
-                chunks.append(stacked([scene_vectors(call(model.encode, one, own), first) for one in pieces]))
+                each = (pooled(call(model.encode, one, own), wanted.feature_axis) for one in pieces)
+                chunks.append(stacked([scene_vectors(output, first) for output in each]))
         results.append({name: _joined(chunks, name).unflatten(0, (len(iq), -1)) for name in chunks[0]})
     layers = {name: _joined(results, name, dim=1).mean(dim=1) for name in results[0]}
     if groups.shape[1] > iq.shape[1]:
         return {name: _without_rounding(vectors) for name, vectors in layers.items()}
     return layers
+
+
+def _of_group(context: Context, antennas: torch.Tensor) -> Context:
+    positions = context.positions_wavelengths
+    return replace(context, positions_wavelengths=positions and tuple(positions[i] for i in antennas))
+
+
+def first_output(model: Any, wanted: Input, scene: torch.Tensor, context: Context) -> Any:
+    """What the model itself returns for the first piece of a scene: from `encode`, or as a batch of one."""
+    group = stretches(len(scene), wanted.antennas)[0]
+    pieces, own = wanted.arranged(wanted.windows(scene[None, group])[:1]), _of_group(context, group)
+    if callable(getattr(model, "encode", None)):
+        return call(model.encode, pieces[0], own)
+    return call(batch_method(model) or model, pieces, own)
 
 
 def _without_rounding(vectors: torch.Tensor) -> torch.Tensor:

@@ -45,7 +45,7 @@ def spectrogram(iq: torch.Tensor, side: int = PICTURE_SIDE) -> torch.Tensor:
 
 
 def audio(iq: torch.Tensor) -> torch.Tensor:
-    """The first antenna as a real signal of unit power, with two values for each sample.
+    """The first antenna of a piece as a real signal of unit power, with two values for each sample.
 
     The band's lowest frequency becomes 0 and its highest the Nyquist frequency, so nothing is folded.
     """

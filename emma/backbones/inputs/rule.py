@@ -1,9 +1,11 @@
-"""The rule `fit-1`, by which any scene is cut and repeated into pieces of the shape that a model takes.
+"""The rules by which any scene is cut and repeated into pieces of the shape that a model takes.
 
-It is frozen: fingerprints name it, so a change needs a new name.
+They are frozen: fingerprints name them, so a change needs a new name. `fit-2` is `fit-1`, except that an
+audio model hears every antenna and no padding, and that a hub model's maps may have their channels last. A
+model names it only where it makes a difference, so that other fingerprints stay.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,9 +14,9 @@ import torch
 from emma.backbones.inputs.layouts import LAYOUTS, PICTURE_SIDE, spectrogram
 from emma.errors import UsageError, suggest
 
-RULE = "fit-1"
+FIRST_RULE, RULE = "fit-1", "fit-2"
 _RANGES = {"antennas": (1, 64), "samples": (8, 1 << 20), "size": (8, 1024)}
-KEYS = ("antennas", "samples", "layout", "size")
+KEYS = ("antennas", "samples", "layout", "size", "feature_axis")
 _MAX_PIECE_SAMPLES = 1 << 22
 
 
@@ -36,6 +38,14 @@ def _whole_number(key: str, value: Any) -> int:
     return int(text)
 
 
+def _choice(settings: Mapping[str, Any], key: str, known: Collection[str]) -> str | None:
+    if not (value := settings.get(key)):
+        return None
+    if (name := str(value).strip().lower()) not in known:
+        raise UsageError(f"There is no input {key} '{name}'. {suggest(name, known)}")
+    return name
+
+
 @dataclass(frozen=True)
 class Input:
     """What a model takes. An axis that is None reaches it as the scene has it."""
@@ -45,28 +55,33 @@ class Input:
     layout: str = "iq"
     size: int | None = None
     """The side of a spectrogram, in cells."""
+    feature_axis: str | None = None
+    """`first` or `last`: the axis of an output that is kept, while the others are averaged."""
+    rule: str = FIRST_RULE
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
         """From `--input` or a model's attribute `input`. Raises UsageError for a setting that cannot be."""
         for key in settings:
-            if key not in KEYS:
+            if key not in (*KEYS, "rule"):
                 raise UsageError(f"An input has no setting '{key}'. {suggest(str(key), KEYS)}")
-        layout = str(settings.get("layout") or "iq").strip().lower()
-        if layout not in LAYOUTS:
-            raise UsageError(f"There is no input layout '{layout}'. {suggest(layout, LAYOUTS)}")
+        layout = _choice(settings, "layout", LAYOUTS) or "iq"
+        rule = _choice(settings, "rule", (FIRST_RULE, RULE)) or (RULE if layout == "audio" else FIRST_RULE)
         sizes = {key: _whole_number(key, settings[key]) for key in _RANGES if settings.get(key) is not None}
         if layout == "spectrogram":
             sizes.setdefault("size", PICTURE_SIDE)
         elif "size" in sizes:
             raise UsageError(f"The input's size is the side of a spectrogram, but its layout is {layout}.")
+        if layout == "audio" and rule == RULE:
+            sizes["antennas"] = 1  # A sound has room for one, so each makes pieces of its own.
         if sizes.get("antennas", 1) * sizes.get("samples", 1) > _MAX_PIECE_SAMPLES:
             raise UsageError(f"An input has at most {_MAX_PIECE_SAMPLES:,} samples over all its antennas.")
-        return cls(layout=layout, **sizes)
+        axis = _choice(settings, "feature_axis", ("first", "last"))
+        return cls(layout=layout, feature_axis=axis, rule=rule, **sizes)
 
     @property
     def settings(self) -> dict[str, str]:
-        return {key: str(value) for key, value in vars(self).items() if value is not None}
+        return {key: str(value) for key, value in vars(self).items() if value is not None and key != "rule"}
 
     @property
     def flags(self) -> str:
