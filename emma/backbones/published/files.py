@@ -1,8 +1,10 @@
 """Networks that were saved whole: ONNX, `torch.export` and TorchScript."""
 
+import io
+import json
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,10 @@ from emma.backbones.features import UNNAMED
 from emma.backbones.identity.pinned import Pinned
 from emma.backbones.inputs.rule import Input, declared_by
 from emma.backbones.published.libraries import library
-from emma.backbones.published.shapes import Shape, stated_input
-from emma.errors import BackboneError
-from emma.hashing import hash_bytes, hash_file, hash_parts
+from emma.backbones.published.onnx_files import open_onnx
+from emma.backbones.published.shapes import Shape, stated_input, unusual_axes
+from emma.errors import BackboneError, UsageError
+from emma.hashing import hash_file, hash_parts
 
 _MEMBERS = {
     "constants.pkl": ".ts",
@@ -25,6 +28,7 @@ _MEMBERS = {
 }
 """What a zip file is, by the first of these that it holds."""
 _FORMATS = {".onnx": "an ONNX file", ".pt2": "a torch.export file", ".ts": "a TorchScript file"}
+_UNBOUNDED = 2**31
 
 
 def _require_one_input(path: Path, names: Sequence[str]) -> None:
@@ -46,60 +50,91 @@ def _named(outputs: Any) -> dict[str, Any]:
 class _Saved(Pinned):
     """The file's first axis is its batch, unless its output has none."""
 
-    _batch: int | None = None
-    """The size of a batch, if the file fixes it, and 0 if it takes a piece without that axis."""
+    _batches: tuple[int, int | None] | None = (1, None)
+    """The fewest and the most pieces in a batch; None if it takes a piece without that axis."""
+
+    def __init__(self, wrapper: str, pin: str, libraries: dict[str, str]) -> None:
+        super().__init__(wrapper, pin, libraries)
+        self._arrange: Callable[[torch.Tensor], torch.Tensor] = lambda pieces: pieces
+        self._as_loaded: dict[str, torch.Tensor] = {}
 
     def _run(self, inputs: torch.Tensor) -> Any:
         raise NotImplementedError
 
-    def _read_shape(self, shape: Shape, output: Shape, is_complex: bool, given: Mapping[str, Any]) -> None:
+    def _read_shape(
+        self, path: Path, shape: Shape, output: Shape, is_complex: bool, given: Mapping[str, Any]
+    ) -> None:
         has_batch = len(shape) > 1 and len(output) != 1
         if has_batch and output and shape[0] and output[0] and shape[0] != output[0]:
             has_batch = False
-        self._batch = shape[0] if has_batch else 0
+        self._batches = (shape[0] or 1, shape[0]) if has_batch else None
         layout = Input.of({"layout": given["layout"]}).layout if "layout" in given else None
-        self.input = stated_input(shape[has_batch:], is_complex, layout)
+        piece, self._arrange = unusual_axes(shape[has_batch:])
+        try:
+            self.input = stated_input(piece, is_complex, layout)
+            Input.of(self.input)
+        except (ValueError, UsageError) as error:
+            sizes = ", ".join(str(size or "any") for size in shape)
+            raise BackboneError(
+                f"{path} takes the shape ({sizes}), which EMMA cannot fill: {str(error).rstrip('.')}. Name "
+                "another with --input layout=NAME, or wrap the file in a factory, as in model.py:build."
+            ) from None
+
+    def _note_buffers(self) -> None:
+        self._as_loaded = {name: buffer.clone() for name, buffer in self.named_buffers()}
+
+    def training_sign(self) -> str | None:
+        buffers = dict(self.named_buffers())
+        for name, values in self._as_loaded.items():
+            if not torch.equal(buffers[name].nan_to_num().to(values.device), values.nan_to_num()):
+                return f"{name.partition('.')[2]} changes as it runs, as batch normalization's statistics do"
+        return None
 
     def encode_batch(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        if self._batch == 0:
+        inputs = self._arrange(inputs)
+        if self._batches is None:
             parts = [{name: row[None] for name, row in _named(self._run(one)).items()} for one in inputs]
         else:
-            size = self._batch or len(inputs)
+            fewest, most = self._batches
+            size = max(fewest, min(most or len(inputs), len(inputs)))
             filled = inputs[torch.arange(len(inputs) + -len(inputs) % size) % len(inputs)]
             parts = [_named(self._run(batch)) for batch in filled.split(size)]
-        layers = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
-        return {
-            # A map of features has its channels first.
-            name: (rows.flatten(2).mean(dim=2) if rows.ndim > 3 else rows)[
-                : len(inputs) if self._batch else None
-            ]
-            for name, rows in layers.items()
-        }
+            if len(filled) > len(inputs):
+                parts[-1] = {name: rows[: len(inputs) - len(filled)] for name, rows in parts[-1].items()}
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 class _Onnx(_Saved):
     def __init__(self, path: Path, given: Mapping[str, Any], device: torch.device) -> None:
-        onnx, runtime = library("onnx"), library("onnxruntime")
+        runtime = library("onnxruntime")
         if device.type != "cpu":
             raise BackboneError(f"EMMA runs ONNX files on the CPU only, so leave out --device for {path}.")
-        try:
-            weights = onnx.load(path, format="protobuf").graph.initializer
-            options = runtime.SessionOptions()
-            options.intra_op_num_threads = options.inter_op_num_threads = 1
-            session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        except Exception as error:
-            raise BackboneError(f"{path} is not an ONNX file that can be run: {error}") from error
+        graph, session = open_onnx(path)
         # The weights may lie in files beside this one.
-        pin = hash_parts([hash_file(path), *(hash_bytes(weight.raw_data) for weight in weights)])
-        super().__init__("onnx-1", pin, {"onnxruntime": runtime.__version__})
-        self.outside_parameters = sum(int(np.prod(weight.dims)) for weight in weights)
+        hashes = [hash_file(path), *graph.initializer_hashes]
+        super().__init__(
+            "onnx-1", hash_parts(hashes + graph.other_hashes), {"onnxruntime": runtime.__version__}
+        )
+        if graph.other_hashes:
+            self.earlier_pin = lambda: hash_parts(hashes)
+        self.outside_parameters, self._training_sign = graph.parameters, graph.training_sign
         _require_one_input(path, [item.name for item in session.get_inputs()])
         (taken,), outputs = session.get_inputs(), session.get_outputs()
         self._session, self._input_name, self._names = session, taken.name, [item.name for item in outputs]
         self._dtype = {"tensor(double)": np.float64, "tensor(float16)": np.float16}.get(
             taken.type, np.float32
         )
-        self._read_shape(_sizes(taken.shape), _sizes(outputs[-1].shape), False, given)
+        self._read_shape(path, _sizes(taken.shape), _sizes(outputs[-1].shape), False, given)
+        if graph.scales_by_batch and self._batches:
+            if self._batches[0] > 1:
+                raise BackboneError(
+                    f"{path} is dynamically quantized, so its scales depend on all {self._batches[0]} scenes "
+                    "of a batch. Export it with a batch of one or of any size, or quantize it statically."
+                )
+            self._batches = (1, 1)
+
+    def training_sign(self) -> str | None:
+        return self._training_sign
 
     def _run(self, inputs: torch.Tensor) -> Any:
         arrays = self._session.run(None, {self._input_name: inputs.numpy().astype(self._dtype, copy=False)})
@@ -110,19 +145,23 @@ class _Onnx(_Saved):
 class _Exported(_Saved):
     def __init__(self, path: Path, given: Mapping[str, Any], device: torch.device) -> None:
         super().__init__("export-1", hash_file(path), {})
-        with path.open("rb") as file:
-            program = torch.export.load(file)
+        program = torch.export.load(_for_the_cpu(path))
         _require_one_input(path, list(map(str, program.graph_signature.user_inputs)))
         examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
         taken: Any = examples[str(program.graph_signature.user_inputs[0])]
         output: Any = examples[str(program.graph_signature.user_outputs[-1])]
         self._dtype = taken.dtype
-        self._read_shape(_sizes(taken.shape), _sizes(output.shape), taken.is_complex(), given)
+        self._read_shape(path, _sizes(taken.shape), _sizes(output.shape), taken.is_complex(), given)
+        if self._batches == (1, None) and (limits := program.range_constraints.get(taken.shape[0].node.expr)):
+            # torch states 2 as the least where it was given none, and takes 1 all the same.
+            fewest = int(limits.lower) if limits.lower > 2 else 1
+            self._batches = fewest, int(limits.upper) if limits.upper < _UNBOUNDED else None
         if device.type != "cpu":
             from torch.export.passes import move_to_device_pass
 
             program = move_to_device_pass(program, device)
         self.graph = program.module()
+        self._note_buffers()
 
     def train(self, mode: bool = True) -> "_Exported":
         """The graph has the mode in which it was exported, and refuses any other."""
@@ -130,6 +169,27 @@ class _Exported(_Saved):
 
     def _run(self, inputs: torch.Tensor) -> Any:
         return self.graph(inputs.to(self._dtype))
+
+
+def _for_the_cpu(path: Path) -> io.BytesIO:
+    """A copy of a `torch.export` file that names no other device, which torch's loader would need."""
+
+    def on_cpu(item: dict[str, Any]) -> dict[str, Any]:
+        return {"type": "cpu", "index": None} if item.keys() == {"type", "index"} else item
+
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w") as target:
+        for name in source.namelist():
+            data = source.read(name)
+            if name.endswith(".json") and data.startswith(b"{"):
+                data = json.dumps(json.loads(data, object_hook=on_cpu)).encode()
+            elif data.startswith(b"PK\x03\x04") and b"cuda" in data:  # What `torch.save` wrote.
+                saved = torch.load(io.BytesIO(data), map_location="cpu", weights_only=False)
+                torch.save(saved, buffer := io.BytesIO())
+                data = buffer.getvalue()
+            target.writestr(name, data)
+    copy.seek(0)
+    return copy
 
 
 class _Scripted(_Saved):
@@ -141,10 +201,9 @@ class _Scripted(_Saved):
         )
         arguments = getattr(self.script, self._method).schema.arguments[1:]
         _require_one_input(path, [item.name for item in arguments if not item.has_default_value()])
-        self._batch, self.input = (
-            0 if self._method == "encode" else None,
-            {"layout": "iq", **declared_by(self.script)},
-        )
+        self._batches = None if self._method == "encode" else (1, None)
+        self.input = {"layout": "iq", **declared_by(self.script)}
+        self._note_buffers()
 
     def _run(self, inputs: torch.Tensor) -> Any:
         # The optimizer rewrites a graph after its first calls, which changes the last bits.

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from emma.backbones.checkpoints.files import hash_checkpoint
+from emma.backbones.checkpoints.files import files_of, hash_all, hash_files, usual_file
 from emma.backbones.published.libraries import library
 from emma.errors import BackboneError
 from emma.hashing import hash_file, hash_parts
+
+_SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json", "adapter_config.json")
 
 
 @dataclass(frozen=True)
@@ -20,14 +22,27 @@ class Located:
     pin: str
     config: dict[str, Any]
 
+    def earlier_pin(self) -> str:
+        """That of a folder in `fingerprint-2`, which hashed every file."""
+        return hash_parts([hash_file(Path(self.place, "config.json")), hash_all(Path(self.place))])
+
+
+def hash_folder(folder: Path, weights: Path) -> str:
+    """Of the `weights` and the settings that the libraries read, so that all copies have one hash."""
+    settings = [folder / name for name in _SETTINGS if (folder / name).is_file()]
+    adapters = [file for file in folder.glob("adapter_model.*") if file.is_file()]
+    return hash_files(folder, [weights, *files_of(weights), *settings, *adapters])
+
 
 def locate(name: str) -> Located:
     """`name` is a folder, `owner/model` or `owner/model@revision`. Only its configuration is fetched."""
     if Path(name).is_dir():
         if not (config := Path(name, "config.json")).is_file():
             raise BackboneError(f"{name} has no config.json. Save the model with save_pretrained.")
-        pin = hash_parts([hash_file(config), hash_checkpoint(Path(name))])
-        return Located(name, None, pin, json.loads(config.read_bytes()))
+        settings = json.loads(config.read_bytes())
+        chosen = settings.get("transformers_weights")
+        weights = Path(name, chosen) if chosen else usual_file(Path(name))
+        return Located(name, None, hash_folder(Path(name), weights), settings)
     hub = library("huggingface_hub")
     repository, _, revision = name.partition("@")
     try:

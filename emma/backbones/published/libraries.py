@@ -1,6 +1,7 @@
 """Importing the libraries that only some models need."""
 
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
 from types import ModuleType
 
@@ -16,6 +17,7 @@ _EXTRAS = {
     "onnx": "onnx",
     "onnxruntime": "onnx",
 }
+_LOWEST_TRANSFORMERS = (5, 27)
 
 
 def library(name: str) -> ModuleType:
@@ -26,6 +28,11 @@ def library(name: str) -> ModuleType:
         )
     if name in ("peft", "timm", "transformers") and find_spec("torchvision"):
         _import_torchvision()
+    if name == "transformers" and tuple(map(int, version(name).split(".")[:2])) < _LOWEST_TRANSFORMERS:
+        raise BackboneError(
+            f"transformers {version(name)} gives some models other layers than their fingerprints stand for. "
+            "In EMMA's folder, run: pip install '.[hf]'"
+        )
     return import_module(name)
 
 
