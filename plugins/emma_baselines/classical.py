@@ -14,10 +14,15 @@ class Classical:
     """Array covariance, spectrum, envelope and cumulant features, for any antenna count and length.
 
     `features` picks groups, as in `--option features=covariance,spectrum`. No feature depends on the
-    scene's gain or carrier phase. With `grid`, detection reads features of each cell of a spectrogram.
+    scene's gain or carrier phase. With `grid`, detection reads features of each cell of a spectrogram. The
+    number of features follows that of antennas, so a head across radios gets groups of `antennas`.
     """
 
-    def __init__(self, features: str = ",".join(GROUPS), *, grid: bool = False) -> None:
+    def __init__(
+        self, features: str = ",".join(GROUPS), *, grid: bool = True, antennas: int | None = 4
+    ) -> None:
+        if antennas:
+            self.input_across_radios = {"antennas": antennas}
         if grid:
             from emma_baselines.spectrum_grid import spectrum_grid
 

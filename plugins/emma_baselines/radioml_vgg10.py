@@ -1,4 +1,4 @@
-"""Xilinx's VGG10, trained with labels on RadioML 2018.01A. The user supplies its published weights."""
+"""Xilinx's VGG10, trained with labels on RadioML 2018.01A. Its weights come from its makers."""
 
 import hashlib
 import io

@@ -19,7 +19,8 @@ class SpectrogramViT(nn.Module):
 
         transformers = library("transformers")
         transformers.logging.disable_progress_bar()
-        self.model = transformers.AutoModel.from_pretrained(model)
+        commit = "ed25f3a31f01632728cabb09d1542f84ab7b0056" if model == "facebook/dinov2-small" else None
+        self.model = transformers.AutoModel.from_pretrained(model, revision=commit)
 
     @staticmethod
     def picture(iq: torch.Tensor) -> torch.Tensor:

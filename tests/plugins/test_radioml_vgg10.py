@@ -2,11 +2,17 @@
 
 import math
 import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from emma.backbones import BackboneSource, load_backbone
+from emma.backbones.identity import shipped
 from emma_baselines.radioml_vgg10 import CLASSES, RadioMLVGG10
 from support import ROOT, emma, emma_json, flip_byte, noise, write
 
@@ -77,15 +83,30 @@ def test_it_takes_any_array_and_length_and_can_be_cached(chain, model):
             assert model.encode(iq)["dense2"].isfinite().all()
 
 
+@needs_weights
+def test_its_name_alone_downloads_the_makers_file_once(own_cache, monkeypatch):
+    weights = shipped._declared("radioml-vgg10")["weights"]
+    assert "Xilinx/brevitas-radioml-challenge-21/9eef6a2" in weights["url"]
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=Path.cwd())) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setitem(weights, "url", f"http://127.0.0.1:{server.server_port}/net.pth")
+        assert "--checkpoint" in emma("backbone check radioml-vgg10", code=3).stderr
+        shutil.copy(CHECKPOINT, "net.pth")
+        load_backbone("radioml-vgg10")
+        server.shutdown()
+    given = load_backbone(BackboneSource("radioml-vgg10", "net.pth"))
+    assert load_backbone("radioml-vgg10").identity == given.identity
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [("", "without its weights"), ("page.pth", "page.pth is not"), ("folder", "folder is not")],
+    [("page.pth", "page.pth is not"), ("folder", "folder is not")],
 )
-def test_a_missing_or_wrong_checkpoint_says_where_to_get_it(chain, given, cause):
+def test_a_wrong_checkpoint_says_where_to_get_it(chain, given, cause):
     write("page.pth", "<!DOCTYPE html>")
     write("folder/file", "")
-    option = given and f"--checkpoint {given}"
-    refusal = emma(f"backbone check radioml-vgg10 --data data {option}", code=range(1, 20)).stderr
+    refusal = emma(f"backbone check radioml-vgg10 --data data --checkpoint {given}", code=range(1, 20)).stderr
     assert "BackboneError" in refusal and cause in refusal and SOURCE in refusal
 
 
