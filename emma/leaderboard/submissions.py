@@ -6,6 +6,7 @@ from emma.errors import InvalidInputError
 from emma.files import StrPath, write_atomic
 from emma.leaderboard.keys import SigningKey
 from emma.leaderboard.validator import Folders, SubmissionValidator, load_bundles, manifest_faults
+from emma.schemas.privacy import has_credentials, public_text
 from emma.schemas.run import Submission
 from emma.scoring.bundles import MAX_FILE_BYTES, Faults, read_bytes
 
@@ -28,6 +29,7 @@ def create_submission(
     `name` is the model's on the board, and `provenance` says how it was made, by default as its first run
     does. `pretrained_on_generator` declares that it saw scenes from EMMA's generator. With `data`, a release
     or blind pack, the bundles are validated first. `links` are addresses by label, for a board's site.
+    All of it is meant to be published, so the folders of local paths and private options are left out.
     """
     source, faults = load_bundles(bundles), Faults()
     manifest = source.manifest
@@ -41,17 +43,23 @@ def create_submission(
     faults.raise_any()
     if not manifest.runs:
         raise InvalidInputError(f"{bundles} names no run. Make bundles with `emma write`.")
+    for label, address in (links or {}).items():
+        if has_credentials(address):
+            raise InvalidInputError(
+                f"The link '{label[:200]}' holds a password or a token, and would be published. Remove it."
+            )
+    runs = [run.repeatable() for run in manifest.runs]
     signer = SigningKey.load(key) if key else None
     submission = Submission.build(
         leaderboard_version=manifest.runs[0].version,
         model_name=name,
         submitter=submitter,
-        model_provenance=provenance or manifest.runs[0].model_provenance,
+        model_provenance=public_text(provenance, {}) if provenance else runs[0].model_provenance,
         prediction_bundles=manifest.prediction_bundles,
         real_bundles=manifest.real_bundles,
         pre_registration_id=pre_registration_id,
         data_release_hash=manifest.data_release_hash,
-        runs=[run.repeatable() for run in manifest.runs],
+        runs=runs,
         pretrained_on_generator=pretrained_on_generator
         or bool(manifest.backbone and manifest.backbone.pretrained_on_generator),
         signer=signer.public if signer else None,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from emma.hashing import hash_json, short
 
 _SECRET_NAME = re.compile(
-    r"secret|passw|passphrase|credential|api_?key|(^|[_-])(token|key|auth|pass|pwd|pw|pin|login|user)$", re.I
+    r"secret|passw|passphrase|credential|api_?key|(^|[_-])(token|key|auth|pass|pwd|pw|pin|login)$", re.I
 )
 _WORD = r"(?:[a-z]{1,16}\d{0,2}|[A-Z][a-z]{0,11}|[A-Z]{1,5}|-?\d{1,9}(?:\.\d{1,20})?(?:[eE][-+]?\d{1,3})?)"
 _PLAIN = re.compile(rf"[\[(]?(?:{_WORD}(?:(?:[,_x-]|, ){_WORD}){{0,11}})?[\])]?")
@@ -40,3 +40,10 @@ def public_text(text: str, options: Mapping[str, str]) -> str:
         if options[name] and public[name] != options[name]:
             text = re.sub(rf"(?<!\w){re.escape(options[name])}(?!\w)", public[name], text)
     return _PATH.sub("", text)
+
+
+def has_credentials(address: str) -> bool:
+    """Whether a web address has a user's name before its host, or a secret or a signature in its query."""
+    names = re.findall(r"[?&#]([\w.-]+)=", address)
+    has_secret = any(_SECRET_NAME.search(name) or re.search(r"(?i)(^sig|signature)$", name) for name in names)
+    return has_secret or bool(re.match(r"\w+://[^/?#]*@", address))

@@ -1,13 +1,33 @@
 """`emma submit`."""
 
+import logging
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from emma_cli import options
 from emma_cli.output import show
 from emma_cli.views import show_posted
+
+if TYPE_CHECKING:
+    from emma.schemas import Submission
+
+log = logging.getLogger("emma")
+
+
+def _public_words(submission: "Submission") -> dict[str, str]:
+    """What a submission says of its maker, the model and the machine."""
+    backbone = submission.backbone
+    words = {"name": submission.model_name, "submitter": submission.submitter}
+    words |= {"provenance": submission.model_provenance, "backbone": backbone.name if backbone else ""}
+    groups = {
+        "options": backbone.choices if backbone else {},
+        "links": submission.links,
+        "platform": submission.runs[0].platform,
+    }
+    words |= {name: ", ".join(map("=".join, group.items())) for name, group in groups.items()}
+    return {name: text for name, text in words.items() if text}
 
 
 @click.command(
@@ -57,6 +77,9 @@ def command(
     if board and not arguments["data"]:
         raise click.UsageError("--board needs --data to score against.")
     submission = create_submission(**arguments)
+    log.info("This becomes public, with the predictions and scores:")
+    for name, text in _public_words(submission).items():
+        log.info("  %s: %s", name, text)
     if board:
         posted = LeaderboardStore(board).add(
             arguments["output"], arguments["data"], real=real, key=arguments["key"]
