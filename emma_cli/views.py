@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from emma.datasets.release import Release
     from emma.leaderboard.store import Posted
     from emma.schemas import LeaderboardRow, LedgerEntry, RunManifest
+    from emma.schemas.scores import Scores
 
 NOT_MEASURED = "not measured"
 _SIGNALS = {None: "samples", "iq": "samples of I/Q", "channel": "channel estimates"}
@@ -82,8 +83,7 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
         )
     units = " and ".join(sorted({result.interval_over for result in results.values()}))
     say(
-        f"{_average(run.scores.ood_avg, run.scores.ood_avg_interval, run.scores.complete)}   sim-to-real "
-        f"gap: {_gap(run.scores.sim_real_gap)}",
+        f"{_average(run.scores)}   sim-to-real gap: {_gap(run.scores.sim_real_gap)}",
         f"Intervals are over {run.split} {units}, with these heads. "
         f"Data made by {', '.join(run.generators)}.",
     )
@@ -97,11 +97,11 @@ def mean_title(name: str) -> str:
     return name.replace("_", " ")
 
 
-def _average(
-    mean: float | None, interval: tuple[float, float] | None, complete: bool, rounded: bool = False
-) -> str:
-    name = "ood_avg" if complete else "mean of these tasks (ood_avg needs all)"
-    return f"{name} {with_interval(mean, interval, as_stored=rounded)}"
+def _average(scores: "Scores") -> str:
+    if scores.complete:
+        return f"ood_avg {with_interval(scores.ood_avg, scores.ood_avg_interval)}"
+    mean = with_interval(scores.partial_avg, scores.partial_avg_interval)
+    return f"mean of these tasks (ood_avg needs all) {mean}"
 
 
 def _gap(points: float | None) -> str:
@@ -164,7 +164,8 @@ def show_posted(posted: "Posted", receipt: Path | None, as_json: bool) -> None:
     from emma.leaderboard.wording import partial_text, standing_notes
 
     row = posted.row
-    average = _average(row.ood_avg, row.ood_avg_interval, row.complete, row.rounded)
+    mean = with_interval(row.ood_avg, row.ood_avg_interval, as_stored=row.rounded)
+    average = f"ood_avg {mean}" if row.complete else "no ood_avg, which needs all tasks"
     place = f"rank {row.rank}" if row.rank else "withdrawn" if row.withdrawn else "unranked"
     place += f" among {row.regime} models" * (row.regime != "frozen")
     show_receipt(

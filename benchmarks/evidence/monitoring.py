@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.evidence.backbones import FAMILIES, reference_run
 from benchmarks.evidence.sites import BASELINES, TITLES, with_gap
-from benchmarks.evidence.store import CLASSICAL_OPTIONS, FOLDER, emma, release
+from benchmarks.evidence.store import FOLDER, emma, release
 from benchmarks.figures import RESULTS, ROOT
 from benchmarks.sections import Rows
 from emma.analysis.kendall import kendall_tau
@@ -37,10 +37,9 @@ def _value(cell: str) -> float:
 def _results(suite: str, name: str) -> dict[str, TaskResult]:
     if (whole := FOLDER / "runs" / suite / f"{name}-whole").exists():
         return RunManifest.open(whole).scores.results
-    options = CLASSICAL_OPTIONS * (name == "classical")
     # `make board` needs complete runs.
     tasks = () if suite == "mini-v0.4" and name in BASELINES else (f"--task={task}" for task in _NEW)
-    return reference_run(release(suite), name, *options, *tasks).scores.results
+    return reference_run(release(suite), name, *tasks).scores.results
 
 
 def _average(earlier: float, results: dict[str, TaskResult]) -> float:

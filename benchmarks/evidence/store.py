@@ -13,8 +13,6 @@ from emma.tasks import TaskRegistry
 
 FOLDER = Path("evidence").absolute()
 BASELINES = ("classical", "random-cnn", "spectrogram-vit", "iq-small")
-CLASSICAL_OPTIONS = ("--input=antennas=4", "--option=grid=true")
-"""What `classical` is given on v0.4."""
 V03_TASKS = TaskRegistry.list_tasks(ReleaseVersion.V0_3)
 
 os.environ["EMMA_CACHE"] = str(FOLDER / "cache")

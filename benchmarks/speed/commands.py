@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pyarrow as pa
 
 from benchmarks import measure
-from benchmarks.evidence.store import CLASSICAL_OPTIONS, FOLDER, emma, getting, release, run
+from benchmarks.evidence.store import FOLDER, emma, getting, release, run
 from benchmarks.sections import Rows
 from emma.recordings.catalog.getting import SUITES
 from forgery import rewrite
@@ -36,7 +36,7 @@ def suite_times(suites: Iterable[str] = ("demo", "mini-v0.4", "air-1", "v0.4")) 
         # The suites share scenes, so each starts with a cache of its own.
         with tempfile.TemporaryDirectory(dir=FOLDER) as cache:
             with patch.dict(os.environ, EMMA_CACHE=cache):
-                model = ["--backbone=classical", *CLASSICAL_OPTIONS * suite.endswith("v0.4")]
+                model = ["--backbone=classical"]
                 scored = measure.emma("eval", "--data", data, *model, "-o", output)
             shutil.copytree(cache, os.environ["EMMA_CACHE"], dirs_exist_ok=True)
         yield {

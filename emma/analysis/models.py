@@ -202,6 +202,8 @@ class EvaluatedModel:
             sd = stdev(values.values()) if len(values) > 1 else None
             if sd and task in self.results and (metric := _METRICS.get(self.results[task].metric)):
                 interval = metric().bounded(interval)
+            elif interval and task == AVERAGE:
+                interval = interval[0], min(interval[1], max(mean, 1.0))
             summaries[task] = Summary(mean, interval, len(values), sd)
         return summaries
 
@@ -268,8 +270,8 @@ def require_predictions(run: RunManifest, path: StrPath) -> None:
 
 def _stored_scores(run: RunManifest) -> dict[str, tuple[float, Interval | None]]:
     scores = {task: (result.score, result.interval) for task, result in run.all_results.items()}
-    if run.scores and run.scores.complete and run.scores.ood_avg is not None:
-        return {AVERAGE: (run.scores.ood_avg, run.scores.ood_avg_interval), **scores}
+    if run.scores and (ruled := run.scores.by_the_rules()).ood_avg is not None:
+        return {AVERAGE: (ruled.ood_avg, ruled.ood_avg_interval), **scores}
     return scores
 
 

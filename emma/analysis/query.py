@@ -66,13 +66,24 @@ VIEWS = {
         "low DOUBLE, high DOUBLE, sim_real_gap DOUBLE, task_scores VARCHAR, pretrained_on_generator BOOLEAN, "
         "rescored_by VARCHAR[], replayed_by VARCHAR[], disputed_by VARCHAR[], submission_id VARCHAR, "
         "run_ids VARCHAR[], data_release_hash VARCHAR, regime VARCHAR, same_predictions VARCHAR[], "
-        "same_backbone VARCHAR, steward_notes VARCHAR[], withdrawn VARCHAR"
+        "same_backbone VARCHAR, steward_notes VARCHAR[], withdrawn VARCHAR, held VARCHAR, "
+        "label_matches VARCHAR[], untrained VARCHAR[]"
     ),
     "ledger": (
         'board VARCHAR, "index" BIGINT, kind VARCHAR, timestamp VARCHAR, signer VARCHAR, hash VARCHAR, '
         "previous VARCHAR, body VARCHAR"
     ),
 }
+_LATER_ROW_FIELDS = (
+    "regime",
+    "same_backbone",
+    "steward_notes",
+    "withdrawn",
+    "held",
+    "label_matches",
+    "untrained",
+)
+"""A row leaves these out of its JSON while they have their defaults."""
 _RUN_FIELDS = ("regime", "parameters", "flops_per_scene", "seconds_per_scene", "training_step")
 _PREDICTIONS = "* EXCLUDE (cell), cell::VARCHAR AS prediction, TRY_CAST(cell AS DOUBLE) AS value"
 _BATCH_ROWS = 500_000
@@ -220,8 +231,7 @@ def _ends(interval: tuple[float, float] | None) -> dict[str, float | None]:
 
 
 def _run_rows(run: RunManifest, source: Source) -> Rows:
-    scores, backbone = run.scores, run.backbone
-    whole = scores if scores and scores.complete else None
+    scores, backbone = run.scores and run.scores.by_the_rules(), run.backbone
     yield "runs", {
         "run_id": run.run_id,
         "path": str(source.path),
@@ -231,10 +241,10 @@ def _run_rows(run: RunManifest, source: Source) -> Rows:
         "seed": run.seed,
         "split": run.split.value,
         "data_release_hash": run.data_release_hash,
-        "ood_avg": whole.ood_avg if whole else None,
-        "partial_avg": scores.ood_avg if scores and not whole else None,
+        "ood_avg": scores.ood_avg if scores else None,
+        "partial_avg": scores.partial_avg if scores else None,
         "sim_real_gap": scores.sim_real_gap if scores else None,
-        **_ends(whole.ood_avg_interval if whole else None),
+        **_ends(scores.ood_avg_interval if scores else None),
         **{name: getattr(run, name) for name in _RUN_FIELDS},
     }  # fmt: skip
     for task, result in run.all_results.items():
@@ -259,9 +269,7 @@ def _board_rows(folder: Path) -> Rows:
     for row in store.rows(state, most_listed=0):
         changed = {
             "rank": row.rank or None,
-            **{
-                name: getattr(row, name) for name in ("regime", "same_backbone", "steward_notes", "withdrawn")
-            },
+            **{name: getattr(row, name) for name in _LATER_ROW_FIELDS},
             "same_predictions": sorted(set(row.same_predictions.values())),
             "task_scores": json.dumps(row.task_scores),
             **_ends(row.ood_avg_interval),

@@ -1,6 +1,5 @@
 """One backbone on any or all of a release's tasks."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -34,8 +33,6 @@ from emma.scoring.frame import ScoredScenes, counterpart_plan
 from emma.scoring.scorer import average, covers_average, score
 from emma.tasks.protocols import axis_named
 from emma.tasks.registry import known_tasks
-
-log = logging.getLogger(__name__)
 
 
 def require_public(split: Split, release: Release | None = None) -> None:
@@ -116,6 +113,8 @@ def evaluate(
         experiments = [replace(item, quick_recipe=quick) for item in experiments]
 
     loaded = load_for(backbone, scheduler)
+    if not loaded.is_recorded:
+        _require_arrays(release, counterparts)
     identity = loaded.identify(
         target.stored.fingerprint_schemes if isinstance(target.stored, BlindManifest) else []
     )
@@ -225,14 +224,16 @@ def _match_counterparts(release: Release, keys: list[str], reals: list[Release])
                 raise UsageError(
                     f"{matched[task].folder} and {real.folder} are both counterparts for {task}; give one."
                 )
-            ours, theirs = (
-                release.entry(release.plan(task).dataset_id),
-                real.entry(counterpart_plan(release, task, real).dataset_id),
-            )
-            if theirs.array is None and ours.array and ours.num_rx == theirs.num_rx > 1:
-                log.warning(
-                    "%s was imported without --spacing, so it is taken to be %s.",
-                    real.folder,
-                    ours.array.name,
-                )
     return matched
+
+
+def _require_arrays(release: Release, counterparts: Mapping[str, Release]) -> None:
+    """An angle means nothing across two arrays unless they are alike, so neither may be unknown."""
+    for task, real in counterparts.items():
+        ours = release.entry(release.plan(task).dataset_id)
+        theirs = real.entry(counterpart_plan(release, task, real).dataset_id)
+        if theirs.array is None and ours.array and ours.num_rx > 1 and release.task(task).spec.needs_array:
+            raise InvalidInputError(
+                f"{real.folder} does not state its array, and the gap on {task} holds only for "
+                f"{ours.array.name}. Import it again with --spacing."
+            )

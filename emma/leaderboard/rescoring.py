@@ -180,13 +180,13 @@ def _compare(
     expected = rounded(expected, scored.release) if scored.submission.split is Split.HOLDOUT else expected
     derived = scored.scores
     if derived.twins_left_out and not recorded.twins_left_out:  # Posted when a row needed its twins.
-        as_posted = {"complete": False, "twins_left_out": [], "format_version": recorded.format_version}
-        derived = derived.model_copy(update=as_posted)
+        as_posted = {"complete": False, "twins_left_out": []}
+        derived = derived.model_copy(update=as_posted).by_the_rules()
     likeness = {}
     if posted.likeness:
         likeness = differences(posted.likeness.plain(), likeness_of(scored).plain(), "likeness")
     return (
-        differences(recorded.plain(), derived.plain())
+        differences(recorded.by_the_rules().plain("format_version"), derived.plain("format_version"))
         | differences(posted.row.plain(), expected.plain(), "row")
         | differences(posted.seed, scored.submission.runs[0].seed if scored.submission.runs else None, "seed")
         | differences(

@@ -66,6 +66,7 @@ def _unscored_row(submission: Submission, release: Release) -> LeaderboardRow:
         or bool(backbone and backbone.pretrained_on_generator),
         regime=submission.regime,
         input=backbone.input_text if backbone else None,
+        untrained=backbone.untrained if backbone else [],
     )
 
 

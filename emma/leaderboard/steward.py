@@ -8,7 +8,14 @@ from pathlib import Path
 
 from emma.datasets.generation import generate
 from emma.datasets.holdout import blind_manifest, write_blind_pack, write_holdout
-from emma.datasets.recipes import RecipeSource, dump_recipe, expand_suites, load_recipes, recipe_files
+from emma.datasets.recipes import (
+    RecipeSource,
+    dump_recipe,
+    expand_suites,
+    load_recipes,
+    recipe_files,
+    require_versions_named,
+)
 from emma.datasets.release import Release
 from emma.datasets.secret_sites import require_stand_ins, trace_secret_sites
 from emma.datasets.sites import own_pins, pack_files, stored_in
@@ -88,6 +95,7 @@ def seal(
     signer, ledger = SigningKey.load(key), Ledger(board)
     policy = _complete_policy(policy or Policy(), signer)
     sources = expand_suites(recipes)
+    require_versions_named(sources)
     plain = [_without_holdout(recipe) for recipe in load_recipes(sources)]
     require_apart(public, recipe_files(sources))
     for one, other in permutations([Path(folder).resolve() for folder in (public, sealed, board)], 2):

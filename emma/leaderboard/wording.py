@@ -36,6 +36,8 @@ def partial_text(row: LeaderboardRow) -> str:
 def cautions(row: LeaderboardRow) -> list[str]:
     """What to know before setting `row` beside others."""
     notes = ["pretrained on generator"] * row.pretrained_on_generator + ["operator"] * row.operator
+    if row.untrained:
+        notes.append(f"untrained: {', '.join(row.untrained)}")
     return notes + ([partial_text(row)] if row.partial else ["lacks a task"] * (not row.complete))
 
 

@@ -46,7 +46,7 @@ class LeaderboardRow(Model):
     task_scores: dict[str, float]
     """By task key, each in the unit of its own metric. On a board, an unranked axis is `<task>.<axis>`."""
     ood_avg: float | None
-    """The mean normalized score: 0 for the best constant answer, and 1 for a perfect one."""
+    """The mean normalized score of a complete row: 0 for the best constant answer, and 1 if perfect."""
     sim_real_gap: float | None
     """The mean over tasks of `RealResult.gap`, in points. None without scores on real recordings."""
     data_release_hash: str
@@ -87,6 +87,8 @@ class LeaderboardRow(Model):
     """By task key, the submission id of the earliest row that has the same predictions."""
     input: Annotated[str | None, Since(3)] = None
     """The rule and the settings by which scenes were fitted to the model."""
+    untrained: Annotated[list[str], Since(4)] = []
+    """The parts of the model that its submitter named as untrained."""
     means: Annotated[dict[str, float], Since(3)] = {}
     """As in `Scores`: by pillar, and for one antenna."""
     same_backbone: Annotated[str | None, Since(3)] = None

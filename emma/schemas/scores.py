@@ -2,7 +2,7 @@
 
 import math
 from statistics import fmean
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -84,17 +84,39 @@ class Scores(Manifest):
 
     results: dict[TaskKey, TaskResult]
     ood_avg: float | None
-    """The mean normalized score of the tasks that count; None if none was scored, or a fold is missing."""
+    """The mean normalized score of the tasks that count; None if a task or a fold is missing."""
     ood_avg_interval: Interval | None
     sim_real_gap: float | None
     """The mean over tasks of `RealResult.gap`, in points. None without scores on real recordings."""
     complete: bool
-    """Every task but the twins is there, under its primary protocol. If not, `ood_avg` is not comparable."""
+    """Every task but the twins is there, under its primary protocol."""
     interval_method: Annotated[IntervalMethod, Since(2)] = "t-series"
     twins_left_out: Annotated[list[str], Since(3)] = []
     """The release's twins that have no score. Scores from before version 3 count those as lacking tasks."""
     means: Annotated[dict[str, float], Since(3)] = {}
     """From v0.4 on: the mean of each pillar's tasks, and as `one_antenna` of those that need no array."""
+    partial_avg: Annotated[float | None, Since(4)] = None
+    """In place of `ood_avg` where a task is missing: the mean of those that are there."""
+    partial_avg_interval: Annotated[Interval | None, Since(4)] = None
+
+    def by_the_rules(self) -> Self:
+        """A copy that has an `ood_avg` only if it is complete, with an interval that ends at a perfect score.
+
+        Scores from before format 4 kept to neither rule, and stay as they were stored.
+        """
+        mean, interval = self.ood_avg, self.ood_avg_interval
+        if mean is None:
+            return self
+        interval = interval and (interval[0], min(interval[1], max(mean, 1.0)))
+        if self.complete:
+            return self.model_copy(update={"ood_avg_interval": interval})
+        moved = {
+            "ood_avg": None,
+            "ood_avg_interval": None,
+            "partial_avg": mean,
+            "partial_avg_interval": interval,
+        }
+        return self.model_copy(update=moved)
 
     @property
     def is_coherent(self) -> bool:
@@ -106,4 +128,5 @@ class Scores(Manifest):
         ]
         is_partial = any(result.missing_folds for result in self.results.values())
         mean = fmean(averaged) if averaged and not is_partial else None
-        return all(result.is_coherent for result in self.results.values()) and _agree(self.ood_avg, mean)
+        stated = self.partial_avg if self.ood_avg is None else self.ood_avg
+        return all(result.is_coherent for result in self.results.values()) and _agree(stated, mean)

@@ -276,4 +276,4 @@ def score_all(
         means=_part_means(scored.values()) if has_means else {},
         twins_left_out=sorted(twins),
         interval_method=method,
-    )
+    ).by_the_rules()
