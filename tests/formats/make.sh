@@ -21,7 +21,7 @@ emma prereg --backbone classical $board
 emma steward unseal --sealed vault $board -o blind
 emma generate recipe.yaml -o plain
 emma export plain -o export
-emma import export/index.csv --task E-LOC-AOA --window 64 --fitting-recipe heads-1 -o real
+emma import export/index.csv --task E-LOC-AOA --window 64 --spacing 0.5 --fitting-recipe heads-1 -o real
 emma eval --data data --backbone classical --real real --shots 1,all --step 7 -o run
 emma eval --data data --backbone classical --rank-layer output --quick -o quick-run
 emma embed --data real --backbone classical --option features=covariance -o embeddings
@@ -59,6 +59,6 @@ emma board update public
 id=$(emma query 'SELECT submission_id FROM leaderboard' public --format csv | tail -1)
 emma board note "$id" --board public --reason Noted.
 emma board withdraw "$id" --board public --reason Wrong.
-emma export wide --format huggingface --licence cc0-1.0 -o hub
+emma export wide --format huggingface --licence cc0-1.0 --url https://example.org/wide --organization EMMA --published 2026-01-01 -o hub
 rm -rf third.key* wide-bundles public/.lock
 rm -rf steward.key new.key* plain refused holdout-bundles board/.lock

@@ -26,7 +26,7 @@ def stored(request, tmp_path):
 pytestmark = pytest.mark.usefixtures("stored")
 
 
-def test_stored_data_verifies_and_regenerates():
+def test_stored_data_verifies_and_regenerates(stored):
     for arguments, scenes in (
         ("data --regenerate", 40),
         ("vault --regenerate", 16),
@@ -35,8 +35,9 @@ def test_stored_data_verifies_and_regenerates():
     ):
         assert emma_json(f"verify {arguments}")["scenes"] == scenes
     assert load_recipe("recipe.yaml").rfgen == Release.open("data").entry("small").recipe.rfgen
+    spacing = "--spacing 0.5" if stored >= 4 else ""
     imported = emma_json(
-        "import export/index.csv --task E-LOC-AOA --window 64 --fitting-recipe heads-1 -o again"
+        f"import export/index.csv --task E-LOC-AOA --window 64 {spacing} --fitting-recipe heads-1 -o again"
     )
     assert imported["content_hash"] == read_json("real/release.json")["content_hash"]
 
