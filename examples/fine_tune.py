@@ -16,10 +16,10 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import register_parametrization
 from torch.utils.data import DataLoader
 
 from emma.backbones import BackboneSource, TrainableBackbone
-from emma.backbones.published.libraries import library
 from emma.errors import EmmaError
 from emma.harness import Fold, task_folds
 
@@ -46,18 +46,26 @@ class Model(nn.Module):
         return self.offset + self.scale * self.head(self.backbone(iq))
 
 
-def with_lora(backbone: nn.Module, rank: int) -> nn.Module:
+class LowRankUpdate(nn.Module):
+    """LoRA as a function of the weight, so that it also reaches a model that reads a layer's attributes."""
+
+    def __init__(self, weight: torch.Tensor, rank: int) -> None:
+        super().__init__()
+        self.down = nn.Linear(weight[0].numel(), rank, bias=False).weight
+        self.up = nn.Parameter(torch.zeros(len(weight), rank))
+
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight + 2 * (self.up @ self.down).view_as(weight)
+
+
+def add_lora(backbone: nn.Module, rank: int) -> None:
     """Freezes the backbone, and gives its linear layers and convolutions a trainable update of this rank."""
-    peft = library("peft")
-    kinds = (nn.Linear, nn.Conv1d, nn.Conv2d)
-    names = [
-        name
-        for name, part in backbone.named_modules()
-        if type(part) in kinds and getattr(part, "groups", 1) == 1
-    ]
-    if not names:
+    layers = [part for part in backbone.modules() if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d)]
+    if not layers:
         raise SystemExit("LoRA needs a backbone with torch's linear layers or convolutions.")
-    return peft.get_peft_model(backbone, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=names))
+    backbone.requires_grad_(False)
+    for layer in layers:
+        register_parametrization(layer, "weight", LowRankUpdate(layer.weight, rank))
 
 
 def train(
@@ -70,7 +78,8 @@ def train(
 ) -> Model:
     torch.manual_seed(0)
     model, task = Model(fold, pretrained, source), fold.task
-    adapters = with_lora(model.backbone, lora) if lora else None
+    if lora:
+        add_lora(model.backbone, lora)
     model.train()
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=rate)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
@@ -80,8 +89,6 @@ def train(
         task.target.loss(model(iq), targets, task.size).mean().backward()
         optimizer.step()
         schedule.step()
-    if adapters:  # Fused kernels read a layer's weight directly, and would pass over its update.
-        adapters.merge_and_unload()
     return model.eval()
 
 
@@ -107,8 +114,10 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("tasks", nargs="+", metavar="task")
     parser.add_argument("-o", "--output", type=Path, required=True, help="the folder for the predictions")
     parser.add_argument("--steps", type=int, default=300, help="per fold")
-    parser.add_argument("--backbone", default=DEFAULT.name, help="as for `emma eval`, like the next four")
+    parser.add_argument("--backbone", default=DEFAULT.name, help="as for `emma eval`, like the next six")
     parser.add_argument("--checkpoint")
+    parser.add_argument("--weights")
+    parser.add_argument("--untrained", action="append", default=[], metavar="PART")
     parser.add_argument("--rank-layer")
     parser.add_argument("--option", type=pair, action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--input", type=pair, action="append", default=[], metavar="KEY=VALUE")
@@ -121,7 +130,9 @@ def main(words: list[str] | None = None) -> None:
         arguments.checkpoint,
         dict(arguments.option),
         rank_layer=arguments.rank_layer,
+        weights=arguments.weights,
         input=dict(arguments.input),
+        untrained=tuple(arguments.untrained),
     )
     settings = arguments.steps, not arguments.from_scratch, source, arguments.lora, arguments.learning_rate
     folds = {task: task_folds(arguments.data, task) for task in arguments.tasks}

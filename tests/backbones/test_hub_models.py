@@ -1,6 +1,7 @@
 """`hf:` and `timm:` models: tiny ones with random weights, from folders and from a hub of our own."""
 
 import json
+import runpy
 import shutil
 import threading
 from hashlib import sha1
@@ -13,11 +14,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from emma.backbones import BackboneSource, load_backbone
+from emma.backbones import BackboneSource, TrainableBackbone, load_backbone
 from emma.backbones.loading import load_as_recorded
 from emma.backbones.published.libraries import library
 from emma.hashing import hash_file, hash_json, hash_parts
-from support import emma, emma_json, write
+from support import ROOT, emma, emma_json, write
 
 pytestmark = pytest.mark.skipif(not (find_spec("transformers") and find_spec("timm")), reason="needs extras")
 
@@ -156,6 +157,18 @@ def test_whisper_on_a_short_signal_is_whisper_built_for_that_length():
         assert load_backbone("hf:net").model.encode_batch(sound)["output"] == pytest.approx(
             expected, abs=1e-4
         )
+
+
+def test_the_fine_tuning_example_gives_whisper_low_rank_updates():
+    transformers = library("transformers")
+    sizes = {"d_model": 8, "encoder_attention_heads": 1, "decoder_attention_heads": 1}
+    transformers.WhisperModel(transformers.WhisperConfig(**sizes)).save_pretrained("net")
+    transformers.WhisperFeatureExtractor().save_pretrained("net")
+    backbone = TrainableBackbone("hf:net")
+    runpy.run_path(str(ROOT / "examples/fine_tune.py"))["add_lora"](backbone, 2)
+    backbone(torch.randn(2, 1, 2, 2048))[:, 0].sum().backward()
+    moved = [name for name, weight in backbone.named_parameters() if weight.grad is not None]
+    assert any("conv1" in name for name in moved) and all(name.endswith((".up", ".down")) for name in moved)
 
 
 def test_a_model_of_waveforms_takes_the_shortest_scenes_and_one_of_text_is_refused():

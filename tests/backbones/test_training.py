@@ -1,7 +1,6 @@
 """examples/fine_tune.py on a backbone of the user's choice."""
 
 import runpy
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -18,10 +17,7 @@ SOURCE = BackboneSource(
 )
 
 
-@pytest.mark.parametrize(
-    ("lora", "rank"),
-    [(0, 5), pytest.param(1, 1, marks=pytest.mark.skipif(not find_spec("peft"), reason="needs peft"))],
-)
+@pytest.mark.parametrize(("lora", "rank"), [(0, 5), (1, 1)])
 def test_full_tuning_moves_every_weight_and_lora_adds_an_update_of_its_rank(chain, lora, rank):
     example = runpy.run_path(str(ROOT / "examples/fine_tune.py"))
     fold = task_folds("data", "E-LOC-AOA")[0]
