@@ -128,7 +128,8 @@ def test_inspect_counts_scenes_and_draws_one():
 def test_a_mean_over_some_tasks_is_never_shown_as_ood_avg():
     shown = emma("eval --data data --backbone {} --task E-LOC-AOA --seeds 2 -o part", TINY).stdout
     assert "mean of these tasks" in shown and not re.search(r"ood_avg (-?\d|over)", shown)
-    whole, part = (read_json(f"{name}/run.json")["scores"]["ood_avg"] for name in ("run", "part"))
+    whole = read_json("run/run.json")["scores"]["ood_avg"]
+    part = read_json("part/run.json")["scores"]["results"]["E-LOC-AOA"]["normalized"]
     assert emma_json("query 'SELECT ood_avg, partial_avg FROM runs' run part") == [
         {"ood_avg": whole, "partial_avg": None},
         {"ood_avg": None, "partial_avg": part},

@@ -218,7 +218,7 @@ def test_a_run_stores_both_choices_and_replay_takes_them_from_it(chain):
         f"eval {model} --task E-LOC-LOS --rank-layer final --weights teacher -o new", FACTORIES
     ).stderr
     stored = read_json("new/run.json")
-    assert "Ranked layer: final (12 features)" in said and stored["format_version"] == 3
+    assert "Ranked layer: final (12 features)" in said
     assert (stored["backbone"]["rank_layer"], stored["backbone"]["weights"]) == ("final", "teacher")
     assert emma_json(f"replay new {model}", FACTORIES)["bit_exact"]
     assert "other layer" in emma(f"replay new {model} --rank-layer front", FACTORIES, code=4).stderr

@@ -38,7 +38,7 @@ def test_classical_is_clearly_above_the_floor_and_not_saturated(every_task):
         assert min(ends) > 0 and result["normalized"] < 0.95, task
 
 
-def test_ood_avg_is_the_mean_of_four_normalized_tasks(every_task):
+def test_a_run_of_four_tasks_has_the_mean_of_their_normalized_scores(every_task):
     tasks = TaskRegistry.list_tasks()
     run = evaluate(Stored(), every_task / "data", tasks, secondary=False, cache=False, quick=True)
     scores = run.manifest.scores.model_dump()
@@ -52,7 +52,8 @@ def test_ood_avg_is_the_mean_of_four_normalized_tasks(every_task):
         (np.mean(list(scores["results"][task]["folds"].values())) - floor) / ((task != "E-LOC-AOA") - floor)
         for task, floor in floors.items()
     ]
-    assert scores["ood_avg"] == pytest.approx(np.mean(parts)) and scores["sim_real_gap"] is None
+    assert scores["partial_avg"] == pytest.approx(np.mean(parts))
+    assert scores["ood_avg"] is None and scores["sim_real_gap"] is None
     assert floors["E-LOC-AOA"] == pytest.approx(30, abs=1.5)
 
 

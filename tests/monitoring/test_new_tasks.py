@@ -88,7 +88,8 @@ def test_a_fold_never_sees_its_links_or_its_radio(monitored):
 
 
 def test_a_width_that_depends_on_the_array_is_told_to_use_input(monitored):
-    refused = emma("eval --data data --backbone classical --task E-RX-AOA -o new", code=3).stderr
+    command = "eval --data data --backbone classical --option antennas=null --task E-RX-AOA -o new"
+    refused = emma(command, code=3).stderr
     assert "--input antennas=4" in refused and "circle5" in refused
     emma("eval --data data --backbone {} --input antennas=4 --task E-RX-AOA --task E-DET-BOX -o new", TINY)
 

@@ -158,6 +158,6 @@ def test_rounding_in_the_features_does_not_grow():
 
 def test_every_setting_of_heads_2_is_as_released():
     settings = dataclasses.astuple(fitting_recipe("heads-2"))
-    assert settings[1:-5] == dataclasses.astuple(HEADS_1)[1:-5]
-    assert settings[-5:-1] == ((8, 200, 1.5, 2.5), (1024, 64, (256, 10, 200), (256, 15, 300)), True, False)
-    assert settings[-1] == (256, 6, 400)
+    assert settings[1:-6] == dataclasses.astuple(HEADS_1)[1:-6]
+    assert settings[-6:-4] == ((8, 200, 1.5, 2.5), (1024, 64, (256, 10, 200), (256, 15, 300)))
+    assert settings[-4:] == (True, False, False, (256, 6, 400))
