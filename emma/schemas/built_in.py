@@ -9,6 +9,9 @@ _spec = partial(TaskSpec, input_view="multi_antenna_iq")
 _SPECS = (
     _spec(
         id=TaskID.E_LOC_AOA,
+        title="Angle of arrival",
+        about="Tell the direction of the one emitter, in degrees from broadside.",
+        unit="degrees",
         pillar=Pillar.LOCALIZATION,
         version=ReleaseVersion.V0_1,
         label_schema_ref="docs/datasheets.md#location",
@@ -25,6 +28,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_LOC_LOS,
+        title="Line of sight",
+        about="Tell whether the channel has a direct path.",
         pillar=Pillar.LOCALIZATION,
         version=ReleaseVersion.V0_1,
         label_schema_ref="docs/datasheets.md#location",
@@ -40,6 +45,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_ID_DRONE,
+        title="Drone link",
+        about="Tell which drone link is on the air, if any.",
         pillar=Pillar.IDENTITY,
         version=ReleaseVersion.V0_1,
         label_schema_ref="docs/datasheets.md#drones",
@@ -53,6 +60,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_ID_FP,
+        title="Transmitter fingerprint",
+        about="Tell which of several like transmitters sent a packet.",
         pillar=Pillar.IDENTITY,
         version=ReleaseVersion.V0_1,
         label_schema_ref="docs/datasheets.md#fingerprints",
@@ -66,6 +75,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_ID_AMC,
+        title="Modulation",
+        about="Name the emitter's modulation.",
         pillar=Pillar.IDENTITY,
         version=ReleaseVersion.V0_1,
         label_schema_ref="docs/datasheets.md#modulations",
@@ -80,6 +91,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_CH_BEAM,
+        title="Best beam",
+        about="Name three beams of a millimetre-wave array, the best first.",
         pillar=Pillar.CHANNEL,
         version=ReleaseVersion.V0_2,
         label_schema_ref="docs/datasheets.md#beams",
@@ -96,6 +109,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_S2T_CAP,
+        title="Caption",
+        about="Describe the scene's emitters in a sentence.",
         pillar=Pillar.SIGNAL_TO_TEXT,
         version=ReleaseVersion.V0_2,
         label_schema_ref="docs/datasheets.md#captions-and-questions",
@@ -112,6 +127,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_S2T_QA,
+        title="Questions",
+        about="Answer each question about the scene.",
         pillar=Pillar.SIGNAL_TO_TEXT,
         version=ReleaseVersion.V0_2,
         label_schema_ref="docs/datasheets.md#captions-and-questions",
@@ -128,6 +145,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_DET_BOX,
+        title="Signal detection",
+        about="Draw a box in time and frequency round each burst, and name its family.",
         pillar=Pillar.DETECTION,
         version=ReleaseVersion.V0_4,
         label_schema_ref="docs/datasheets.md#wideband-scenes",
@@ -143,6 +162,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_ID_NEW,
+        title="Unknown links",
+        about="Tell how likely it is that the head never saw this drone link.",
         pillar=Pillar.IDENTITY,
         version=ReleaseVersion.V0_4,
         label_schema_ref="docs/datasheets.md#drones",
@@ -157,6 +178,9 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_RX_AOA,
+        title="Angle on a new array",
+        about="Tell the direction of the one emitter, on an array that the head never saw.",
+        unit="degrees",
         pillar=Pillar.RADIO_TRANSFER,
         version=ReleaseVersion.V0_4,
         label_schema_ref="docs/datasheets.md#other-radios",
@@ -174,6 +198,8 @@ _SPECS = (
     ),
     _spec(
         id=TaskID.E_RX_DRONE,
+        title="Drone link at a new rate",
+        about="Tell which drone link is on the air, at a sample rate that the head never saw.",
         pillar=Pillar.RADIO_TRANSFER,
         version=ReleaseVersion.V0_4,
         label_schema_ref="docs/datasheets.md#other-radios",
@@ -188,20 +214,7 @@ _SPECS = (
     ),
 )
 TASK_SPECS: dict[str, TaskSpec] = {spec.id: spec for spec in _SPECS}
-TITLES: dict[str, str] = {
-    TaskID.E_LOC_AOA: "Angle of arrival",
-    TaskID.E_LOC_LOS: "Line of sight",
-    TaskID.E_ID_DRONE: "Drone link",
-    TaskID.E_ID_FP: "Transmitter fingerprint",
-    TaskID.E_ID_AMC: "Modulation",
-    TaskID.E_CH_BEAM: "Best beam",
-    TaskID.E_S2T_CAP: "Caption",
-    TaskID.E_S2T_QA: "Questions",
-    TaskID.E_DET_BOX: "Signal detection",
-    TaskID.E_ID_NEW: "Unknown links",
-    TaskID.E_RX_AOA: "Angle on a new array",
-    TaskID.E_RX_DRONE: "Drone link at a new rate",
-}
+TITLES: dict[str, str] = {spec.id: spec.title for spec in _SPECS}
 
 
 def built_in_spec(task: str) -> TaskSpec | None:

@@ -61,6 +61,19 @@ class TaskSpec:
     """Whether all the datasets that name the task are scored as one, so that their shapes may differ."""
     needs_array: bool = field(default=False, kw_only=True)
     """Whether an answer depends on direction, which one antenna cannot tell."""
+    title: str = field(default="", kw_only=True)
+    """What tables and figures call the task. By default its id in words."""
+    unit: str = field(default="", kw_only=True)
+    """The unit of the score, such as `degrees`. Empty for a share, or where it is not known."""
+    about: str = field(default="", kw_only=True)
+    """One plain sentence on what a model must tell."""
+
+    def __post_init__(self) -> None:
+        words = self.id.replace("_", " ")
+        if not self.title:
+            object.__setattr__(self, "title", words[:1].upper() + words[1:])
+        if not self.about:
+            object.__setattr__(self, "about", f"Predict each scene's {words}.")
 
     @property
     def label_types(self) -> dict[str, str]:
