@@ -1,6 +1,7 @@
 #!/bin/sh
 # Makes one of every stored format, in a new folder: make.sh FOLDER.
-# Run it once for each new format version. The folders of earlier versions never change.
+# Run it once for each new format version, and add the folder with `git add -f`, as a site ignores itself.
+# The folders of earlier versions never change.
 set -eu
 mkdir "$1"
 cd "$1"
