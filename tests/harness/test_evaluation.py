@@ -127,7 +127,7 @@ def test_a_head_learns_nothing_from_its_held_out_group_or_from_dev(fitted):
 
         def __init__(self):
             super().__init__(Release.open("data"), TaskID.E_LOC_AOA)
-            fitted, _ = LeaveOneEnvironmentOut().split(EMMADataset("data"), "urban_micro")
+            fitted, _ = LeaveOneEnvironmentOut().split(EMMADataset("data", split="all"), "urban_micro")
             self.features[np.isin(self.keys, [int(h[7:22], 16) for h in fitted.column("iq_hash")]), -1] = 0
             self.features[:, :-1] = 0
 

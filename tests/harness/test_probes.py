@@ -37,7 +37,7 @@ def test_one_command_gives_heads_by_layers_by_shots_and_encodes_each_scene_once(
     plain = Path("log").stat().st_size
     shown = emma(line + "--head linear --head knn --layer all --shots 5,all --repeats 2 -o run", LAYERED)
     # The checks and the cost take a few scenes besides.
-    assert Path("log").stat().st_size == 2 * plain < 2 * (600 + 20)
+    assert 600 < plain <= Path("log").stat().st_size - plain < 600 + 20
     rows = read_probes("run")
     draws = [(5, 0), (5, 1), (None, 0)]
     assert [(row.layer, row.head, (row.shots, row.repeat)) for row in rows] == list(

@@ -188,7 +188,8 @@ def test_a_preregistration_of_the_first_scheme_is_honoured_and_checked(is_honest
         key="lab.key",
     )
     emma(f"steward unseal {places} -o blind")
-    model = "--data d --blind blind --backbone " + ("classical" if is_honest else "random-cnn")
+    classical = "classical --option grid=false --option antennas=null"  # Its defaults at that time.
+    model = "--data d --blind blind --backbone " + (classical if is_honest else "random-cnn")
     emma(f"predict {model} --task E-LOC-AOA -o run")
     assert load_backbone("classical").identity.fingerprint != first
     if not is_honest:

@@ -54,7 +54,7 @@ def test_a_baselines_grid_runs_from_the_start_and_from_the_lowest_frequency(name
 def test_the_option_grid_leaves_the_embeddings_of_classical_alone():
     iq, (plain, gridded) = (
         torch.randn(2, 2, 512),
-        (BackboneSpec("classical", None, own) for own in ({}, {"grid": "true"})),
+        (BackboneSpec("classical", None, own) for own in ({"grid": "false"}, {})),
     )
     assert torch.equal(load_backbone(plain).model.encode(iq), load_backbone(gridded).model.encode(iq))
     assert not hasattr(load_backbone(plain).model, "encode_grid")
