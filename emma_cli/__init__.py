@@ -1,1 +1,1 @@
-"""The `emma` command. Commands import the library inside their functions, to keep start-up quick."""
+"""The `emma` command. To keep start-up quick, commands load the library only when they run."""

@@ -29,11 +29,8 @@ def path() -> Path:
     return Path(os.environ.get("EMMA_CONFIG") or user_config_path("emma") / "config.toml")
 
 
-def apply() -> None:
-    """Set each `EMMA_` variable that is unset and has a default in the file, if there is a file."""
-    file = path()
-    if not file.exists():
-        return
+def _read(file: Path) -> dict[str, str]:
+    """The defaults in `file`, by the names of their variables."""
     import tomllib
 
     try:
@@ -45,16 +42,17 @@ def apply() -> None:
             raise InvalidInputError(f"{file}: unknown key '{key}'. {suggest(key, KEYS)}")
         if type(value) not in (str, int) or "\0" in str(value):
             raise InvalidInputError(f"{file}: {key} takes one piece of text or a whole number.")
-        os.environ.setdefault(f"EMMA_{key.upper()}", os.path.expanduser(str(value)))
+    return {f"EMMA_{key.upper()}": os.path.expanduser(str(value)) for key, value in settings.items()}
 
 
 @contextmanager
 def applied() -> Iterator[None]:
-    """`apply` for the length of the block, so that a program which calls a command keeps its variables."""
-    unset = [name for key in KEYS if (name := f"EMMA_{key.upper()}") not in os.environ]
+    """Set the unset variables for the length of the block, so that a calling program keeps its own."""
+    defaults = _read(path()) if path().exists() else {}
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(added)
     try:
-        apply()
         yield
     finally:
-        for name in unset:
-            os.environ.pop(name, None)
+        for name in added:
+            del os.environ[name]

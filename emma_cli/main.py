@@ -1,10 +1,13 @@
-"""The entry point: finding subcommands, and turning errors into exit codes."""
+"""The entry point: finding subcommands, and turning errors and signals into exit codes."""
 
+import _thread
 import io
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from importlib import import_module
 from typing import Any
 
@@ -14,7 +17,8 @@ from emma import __version__
 from emma.errors import EmmaError, suggest
 from emma.parallel import keep_heap
 from emma.text import printable
-from emma_cli import config, garbage, signals
+from emma_cli import config, garbage
+from emma_cli.progress import log_to_stderr
 
 SECTIONS = {
     "Data": (
@@ -36,8 +40,46 @@ SECTIONS = {
     "Set-up": ("schema", "completions"),
 }
 COMMANDS = [name for names in SECTIONS.values() for name in names]
-_MODULES = {"import": "import_", "eval": "eval_"}
+_MODULES = {
+    "releases": ("recipe", "site", "generate", "verify"),
+    "import_": ("import",),
+    "models": SECTIONS["Models"],
+    "submitting": SECTIONS["Submitting"],
+    "boards": ("score", "rescore", "board", "ledger", "audit"),
+    "set_up": SECTIONS["Set-up"],
+}
+"""The commands in each module of `emma_cli.commands`. Any other is in the module of its own name."""
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143
+_RESEND_AFTER_S = 0.05
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as from a scheduler or `timeout`. It tidies up as Ctrl-C does."""
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise Terminated
+
+
+def _stop_on_signals() -> None:
+    """Raise `Terminated` on SIGTERM, and send an interrupt again if Python drops it.
+
+    Python drops what is raised in a finalizer or in a callback from C, and threadpoolctl runs such callbacks
+    before every job. The interrupt is sent later, since one raised inside the hook would be dropped too.
+    """
+    report = sys.unraisablehook
+
+    def resend(dropped: "sys.UnraisableHookArgs") -> None:
+        if not issubclass(dropped.exc_type, KeyboardInterrupt):
+            report(dropped)
+            return
+        number = signal.SIGTERM if dropped.exc_type is Terminated else signal.SIGINT
+        timer = threading.Timer(_RESEND_AFTER_S, _thread.interrupt_main, [number])
+        timer.daemon = True
+        timer.start()
+
+    signal.signal(signal.SIGTERM, _terminate)
+    sys.unraisablehook = resend
 
 
 class Emma(click.Group):
@@ -52,10 +94,9 @@ class Emma(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(
-            f"emma_cli.commands.{_MODULES.get(cmd_name, cmd_name)}"
-        ).command
-        return command
+        home = next((module for module, names in _MODULES.items() if cmd_name in names), cmd_name)
+        found = vars(import_module(f"emma_cli.commands.{home}")).values()
+        return next(item for item in found if isinstance(item, click.Command) and item.name == cmd_name)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name = args[0]
@@ -69,11 +110,9 @@ class Emma(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
+            commands = [(name.ljust(11), self.get_command(ctx, name)) for name in names]
             with formatter.section(title):
-                commands = [(name.ljust(11), self.get_command(ctx, name)) for name in names]
-                formatter.write_dl(
-                    [(name, command.get_short_help_str(64)) for name, command in commands if command]
-                )
+                formatter.write_dl([(name, own.get_short_help_str(64)) for name, own in commands if own])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -87,7 +126,7 @@ class Emma(click.Group):
             ctx.exit(error.exit_code)
         except KeyboardInterrupt as stop:
             click.echo("Interrupted.", err=True)
-            ctx.exit(_TERMINATED if isinstance(stop, signals.Terminated) else _INTERRUPTED)
+            ctx.exit(_TERMINATED if isinstance(stop, Terminated) else _INTERRUPTED)
         except OSError as error:
             # Python would otherwise try the failed output again on its way out, and complain.
             sys.stdout = io.StringIO()
@@ -106,8 +145,6 @@ class Emma(click.Group):
 @click.version_option(__version__, prog_name="emma")
 def cli() -> None:
     """Score frozen radio foundation models on environments, receivers and bands that they never saw."""
-    from emma_cli.progress import log_to_stderr
-
     log_to_stderr()
 
 
@@ -121,7 +158,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     garbage.collect_rarely()
     keep_heap()
-    signals.stop_on_signals()
+    _stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

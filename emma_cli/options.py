@@ -1,26 +1,26 @@
-"""Options that several commands share, and their completions."""
+"""Options that several commands share. Each output is held to the rule for outputs before any work."""
 
 import functools
 import glob
+import inspect
 import os
-from collections.abc import Callable, Iterable
-from enum import StrEnum
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
-from emma.errors import suggest
+from emma import backbones, plugins
 from emma.primitives import OODAxis, TaskID
-from emma_cli import garbage
-from emma_cli.guard import RECEIPT, OutputPath, output_option
-from emma_cli.output import FORMATS, Destination
+from emma_cli import config, garbage
+from emma_cli.output import FORMATS, Destination, Receipt
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 PATH = click.Path(path_type=Path, readable=False)
+WHOLE_NUMBER = click.IntRange(0, 2**53 - 1)
 
 
 def example(*lines: str) -> str:
@@ -28,64 +28,149 @@ def example(*lines: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)
 
 
-def _completer(names: Callable[[], Iterable[str]], suffixes: tuple[str, ...]) -> Any:
-    def complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-        paths = [
-            p + os.sep * os.path.isdir(p)
-            for p in glob.glob(glob.escape(typed) + "*")
-            if p.endswith(suffixes) or os.path.isdir(p)
-        ]
-        return [*(name for name in names() if name.startswith(typed)), *sorted(paths)]
+def stack(*decorators: Decorator) -> Decorator:
+    """The `decorators` as one, in the order in which they would be written."""
 
-    return complete
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
 
 
-def _recipe_names() -> list[str]:
+def gathered(name: str, build: Callable[..., Any]) -> Decorator:
+    """Hand the options that `build` takes to it, and its result to the command as the argument `name`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> Any:
+            given = {key: arguments.pop(key) for key in inspect.signature(build).parameters}
+            return command(**arguments, **{name: build(**given)})
+
+        return run
+
+    return decorate
+
+
+def _completions(typed: str, names: Iterable[str], *suffixes: str) -> list[str]:
+    paths = glob.glob(glob.escape(typed) + "*")
+    folders = [path + os.sep for path in paths if os.path.isdir(path)]
+    files = [path for path in paths if path.endswith(suffixes) and not os.path.isdir(path)]
+    return [name for name in names if name.startswith(typed)] + sorted(folders + files)
+
+
+def complete_recipe(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
     from emma.datasets.recipes import built_ins
 
     recipes, suites = built_ins()
-    return [*suites, *recipes]
+    return _completions(typed, [*suites, *recipes], ".yaml", ".yml")
 
 
-def _backbone_names() -> list[str]:
-    from emma import plugins
-
-    return list(plugins.installed(plugins.BACKBONES))
+def complete_backbone(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    return _completions(typed, plugins.installed(plugins.BACKBONES), ".py")
 
 
-complete_recipe = _completer(_recipe_names, (".yaml", ".yml"))
-complete_backbone = _completer(_backbone_names, (".py",))
+class Offered(click.ParamType):
+    """Any text, for the library to judge. A shell offers the `known` ones."""
 
-
-class Named(click.ParamType):
-    """A member of an enum in any letter case, or a lower-case alias. Messages call such a value `name`."""
-
-    def __init__(self, kind: type[StrEnum], name: str, aliases: dict[str, StrEnum] | None = None) -> None:
-        self.kind, self.name, self.aliases = kind, name, aliases or {}
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self.aliases.get(str(value).lower()) or self.kind(value)
-        except ValueError:
-            self.fail(f"unknown {self.name} {value!r}. {suggest(value, self.kind)}", param, ctx)
+    def __init__(self, name: str, known: Iterable[str]) -> None:
+        self.name, self.known = name, [str(item) for item in known]
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
-        return [
-            CompletionItem(item.value) for item in self.kind if item.lower().startswith(incomplete.lower())
-        ]
+        return [CompletionItem(item) for item in self.known if item.lower().startswith(incomplete.lower())]
 
 
-class OpenNamed(Named):
-    """Like Named, for a list that a release may add to: the library judges any other name."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return value
+TASK = Offered("task", TaskID)
+PROTOCOL = Offered("protocol", OODAxis)
 
 
-TASK = OpenNamed(TaskID, "task")
-PROTOCOL = OpenNamed(OODAxis, "protocol")
+class OutputPath(click.Path):
+    """A path that a command writes."""
+
+    def __init__(self, is_file: bool) -> None:
+        super().__init__(path_type=Path, readable=False)
+        self.is_file = is_file
+
+
+def _inputs(context: click.Context) -> Iterator[Path]:
+    yield config.path()
+    for parameter in context.command.params:
+        value = context.params.get(parameter.name or "")
+        if isinstance(parameter.type, OutputPath) or not value:
+            continue
+        if isinstance(parameter.type, click.Path):
+            yield from value if isinstance(value, tuple) else [value]
+        elif parameter.name == "backbone" and ".py:" in value:
+            yield Path(value.rpartition(":")[0])
+
+
+def _require_one_use(context: click.Context, name: str) -> None:
+    for parameter in context.command.params:
+        other = context.params.get(parameter.name or "")
+        is_other_output = isinstance(parameter.type, OutputPath) and parameter.name != name and other
+        if is_other_output and Path(str(other)).resolve() == context.params[name].resolve():
+            raise click.UsageError(f"{other} is given for two outputs.")
+
+
+def output(
+    help: str,
+    metavar: str,
+    *,
+    required: bool = True,
+    is_file: bool = False,
+    own: bytes | None = None,
+    flags: Sequence[str] = ("-o", "--output"),
+) -> Decorator:
+    """An option whose path is refused, before any work, if it would replace an input or a key.
+
+    `own` is as for `emma.outputs.require_replaceable`.
+    """
+    name = flags[-1].lstrip("-")
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> Any:
+            from emma import outputs
+
+            if path := arguments[name]:
+                context = click.get_current_context()
+                _require_one_use(context, name)
+                outputs.require_apart(path, _inputs(context))
+                if is_file:
+                    outputs.require_replaceable(path, own=own)
+            return command(**arguments)
+
+        return click.option(*flags, type=OutputPath(is_file), metavar=metavar, required=required, help=help)(
+            run
+        )
+
+    return decorate
+
+
+def plot(help: str) -> Decorator:
+    return output(help, "FILE", required=False, is_file=True, flags=["--plot"])
+
+
+def repeatable(*flags: str, help: str, metavar: str | None = "NAME", **settings: Any) -> Decorator:
+    return click.option(*flags, metavar=metavar, multiple=True, help=f"{help} Repeatable.", **settings)
+
+
+def _as_dict(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    found = {}
+    for value in values:
+        name, equals, text = value.partition("=")
+        if not (name and equals) or name in found or "://" in name:
+            raise click.BadParameter(f"{value!r}: write key=value, and each key once.")
+        found[name] = text
+    return found
+
+
+def pairs(*flags: str, help: str, metavar: str = "KEY=VALUE") -> Decorator:
+    """A repeatable option whose values reach the command as one dict."""
+    return repeatable(*flags, metavar=metavar, callback=_as_dict, help=help)
 
 
 def _from_env(name: str, *flags: str, **settings: Any) -> Decorator:
@@ -105,79 +190,83 @@ def key(help: str, *, required: bool = False) -> Decorator:
 
 
 def submitter(*, required: bool) -> Decorator:
-    return _from_env(
-        "submitter", required=required, help="Your handle; on a roster, the name that your key has there."
-    )
-
-
-def output(help: str, metavar: str, *, required: bool = True, is_file: bool = False) -> Decorator:
-    kind = OutputPath(is_file=is_file)
-    return output_option("-o", "--output", kind=kind, metavar=metavar, required=required, help=help)
-
-
-def plot(help: str) -> Decorator:
-    return output_option("--plot", kind=OutputPath(is_file=True), metavar="FILE", help=help)
+    help = "Your handle; on a roster, the name that your key has there."
+    return _from_env("submitter", required=required, help=help)
 
 
 def layers(help: str) -> Decorator:
-    return click.option("--layer", "layers", metavar="NAME|all", multiple=True, help=help)
+    return repeatable("--layer", "layers", metavar="NAME|all", help=help)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+recipes = click.argument(
+    "recipes", nargs=-1, required=True, metavar="RECIPE|SUITE...", shell_complete=complete_recipe
+)
+tasks = repeatable("--task", "tasks", type=TASK, metavar="TASK", help="Only this task.")
+seed = _from_env("seed", type=WHOLE_NUMBER, default=0, metavar="N", help="The seed of the heads.")
+real = repeatable(
+    "--real", type=PATH, metavar="DATA", help="An imported counterpart, for the sim-to-real gap."
+)
 jobs = _from_env(
     "jobs", "-j", type=click.IntRange(1, 4096), metavar="N", help="Processes to use; all cores by default."
 )
 scheduler = _from_env(
     "scheduler", metavar="ADDRESS", help="A Dask scheduler whose workers share these folders."
 )
-seed = _from_env(
-    "seed", type=click.IntRange(0, 2**53 - 1), default=0, metavar="N", help="The seed of the heads."
+resources = stack(
+    click.option(
+        "--no-cache",
+        "cache",
+        is_flag=True,
+        callback=lambda ctx, param, given: not given,
+        help="Encode again, and keep no embeddings.",
+    ),
+    click.option(
+        "--batch-size",
+        type=click.IntRange(1, 1024),
+        default=16,
+        metavar="N",
+        help="Scenes per call of encode_batch; 16 by default.",
+    ),
+    jobs,
+    scheduler,
 )
-real = click.option(
-    "--real",
-    type=PATH,
-    metavar="DATA",
-    multiple=True,
-    help="An imported counterpart, for the sim-to-real gap. Repeatable.",
+tabular = stack(
+    _from_env(
+        "format",
+        type=click.Choice(FORMATS, case_sensitive=False),
+        help="A table by default, or what the name given to -o implies.",
+    ),
+    as_json,
+    output("Write here instead of stdout.", "FILE", required=False, is_file=True),
+    gathered("destination", Destination.choose),
 )
-tasks = click.option("--task", "tasks", type=TASK, multiple=True, help="Only this task. Repeatable.")
-receipt = output_option(
-    "--receipt",
-    kind=OutputPath(is_file=True, own=RECEIPT),
-    metavar="FILE",
-    help="Also save the ledger entry here.",
+"""`--format`, `--json` and `-o`, which reach the command as one Destination named `destination`."""
+receipt = stack(
+    output(
+        "Also save the ledger entry here.",
+        "FILE",
+        required=False,
+        is_file=True,
+        own=Receipt.START,
+        flags=["--receipt", "path"],
+    ),
+    as_json,
+    gathered("receipt", Receipt),
 )
-trust = click.option(
-    "--trust",
-    type=PATH,
-    metavar="KEY.pub",
-    multiple=True,
-    help="A steward's public key; entries by any other fail. Repeatable.",
-)
-sealed = click.option("--sealed", type=PATH, metavar="VAULT", required=True, help="The vault's folder.")
-cache = click.option("--no-cache", is_flag=True, help="Encode again, and keep no embeddings.")
-batch_size = click.option(
-    "--batch-size",
-    type=click.IntRange(1, 1024),
-    metavar="N",
-    help="Scenes per call of encode_batch; 16 by default.",
-)
+"""`--receipt` and `--json`, which reach the command as one Receipt named `receipt`."""
 
 
-def _stack(*decorators: Decorator) -> Decorator:
-    return lambda command: functools.reduce(
-        lambda wrapped, decorate: decorate(wrapped), reversed(decorators), command
-    )
+def _with_source(command: Command) -> Command:
+    @functools.wraps(command)
+    def run(backbone: str, checkpoint: Path | None, **arguments: Any) -> Any:
+        garbage.collect_as_usual()
+        names = ("weights", "untrained", "rank_layer", "options", "input", "device", "nondeterministic")
+        settings = {name: arguments.pop(name) for name in names}
+        source = backbones.BackboneSource(backbone, str(checkpoint) if checkpoint else None, **settings)
+        return command(backbone=source, **arguments)
 
-
-def pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    found = {}
-    for value in values:
-        name, equals, text = value.partition("=")
-        if not (name and equals) or name in found or "://" in name:
-            raise click.BadParameter(f"{value!r}: write key=value, and each key once.")
-        found[name] = text
-    return found
+    return run
 
 
 def backbone(*, as_argument: bool = False) -> Decorator:
@@ -185,88 +274,31 @@ def backbone(*, as_argument: bool = False) -> Decorator:
 
     With `as_argument`, the model's name is positional instead of `--backbone`.
     """
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(
-            backbone: str,
-            checkpoint: Path | None,
-            option: dict[str, str],
-            device: str,
-            nondeterministic: bool,
-            rank_layer: str | None,
-            weights: str | None,
-            input: dict[str, str],
-            untrained: tuple[str, ...],
-            **rest: Any,
-        ) -> Any:
-            from emma.backbones.spec import BackboneSource
-
-            garbage.collect_as_usual()
-            path = str(checkpoint) if checkpoint else None
-            source = BackboneSource(
-                backbone, path, option, device, nondeterministic, rank_layer, weights, input, untrained
-            )
-            return command(backbone=source, **rest)
-
-        named = {"shell_complete": complete_backbone}
-        return _stack(
-            click.argument("backbone", **named)
-            if as_argument
-            else _from_env(
-                "backbone",
-                required=True,
-                metavar="B",
-                help="An installed name, file.py:factory, hf:ID, timm:NAME, or a file .onnx, .pt2 or .ts.",
-                **named,
-            ),
-            click.option("--checkpoint", type=PATH, metavar="PATH", help="Its weights: a file or a folder."),
-            click.option("--weights", metavar="NAME", help="Which set, where the checkpoint holds several."),
-            click.option(
-                "--untrained",
-                metavar="PART",
-                multiple=True,
-                help="A part whose weights are meant to get no value, or all. Repeatable.",
-            ),
-            click.option(
-                "--rank-layer", metavar="NAME", help="The layer to score; the last of your dict by default."
-            ),
-            click.option(
-                "--option",
-                metavar="KEY=VALUE",
-                multiple=True,
-                callback=pairs,
-                help="An argument of its factory. Repeatable.",
-            ),
-            click.option(
-                "--input",
-                metavar="KEY=VALUE",
-                multiple=True,
-                callback=pairs,
-                help="What it takes: antennas, samples, size, or layout (iq, channels, channels-last, "
-                "complex, spectrogram, audio); and its output's feature_axis (first, last). Repeatable.",
-            ),
-            _from_env("device", default="cpu", help="Where to encode: cpu, cuda or cuda:N."),
-            click.option(
-                "--nondeterministic", is_flag=True, help="Allow CUDA kernels whose last bits do not repeat."
-            ),
-        )(run)
-
-    return decorate
-
-
-def tabular(command: Command) -> Command:
-    """Add `--format`, `--json` and `-o`, which reach `command` as one Destination named `destination`."""
-
-    @functools.wraps(command)
-    def run(format: str | None, as_json: bool, output: Path | None, **rest: Any) -> Any:
-        return command(destination=Destination.choose(format, as_json, output), **rest)
-
-    choice = _from_env(
-        "format",
-        type=click.Choice(FORMATS, case_sensitive=False),
-        help="A table by default, or what the name given to -o implies.",
+    name: Decorator
+    if as_argument:
+        name = click.argument("backbone", shell_complete=complete_backbone)
+    else:
+        help = "An installed name, file.py:factory, hf:ID, timm:NAME, or a file .onnx, .pt2 or .ts."
+        name = _from_env("backbone", required=True, metavar="B", help=help, shell_complete=complete_backbone)
+    return stack(
+        name,
+        click.option("--checkpoint", type=PATH, metavar="PATH", help="Its weights: a file or a folder."),
+        click.option("--weights", metavar="NAME", help="Which set, where the checkpoint holds several."),
+        repeatable(
+            "--untrained", metavar="PART", help="A part whose weights are meant to get no value, or all."
+        ),
+        click.option(
+            "--rank-layer", metavar="NAME", help="The layer to score; the last of your dict by default."
+        ),
+        pairs("--option", "options", help="An argument of its factory."),
+        pairs(
+            "--input",
+            help="What it takes: antennas, samples, size, or layout (iq, channels, channels-last, complex, "
+            "spectrogram, audio); and its output's feature_axis (first, last).",
+        ),
+        _from_env("device", default="cpu", help="Where to encode: cpu, cuda or cuda:N."),
+        click.option(
+            "--nondeterministic", is_flag=True, help="Allow CUDA kernels whose last bits do not repeat."
+        ),
+        _with_source,
     )
-    return _stack(
-        choice, as_json, output("Write here instead of stdout.", "FILE", required=False, is_file=True)
-    )(run)

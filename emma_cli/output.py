@@ -4,16 +4,16 @@ import csv
 import io
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import click
 
+from emma import schemas
 from emma.text import as_latex, as_markdown, as_text_cell, printable
 
 FORMATS = ("table", "csv", "json", "markdown", "latex", "parquet")
@@ -61,9 +61,23 @@ def save(path: Path, content: str | bytes, own: bytes | None = None) -> None:
     write_output(path, content.encode() if isinstance(content, str) else content, own=own)
 
 
-def save_own(path: Path, content: str, *openings: bytes) -> None:
-    """Like `save`, but `content` replaces a file at `path` only if that starts with one of `openings`."""
-    save(path, content, b"|".join(map(re.escape, openings)))
+@dataclass(frozen=True)
+class Receipt:
+    """How a command that adds to a ledger reports. `path` is where to save the entry, if anywhere."""
+
+    START: ClassVar = rb'\{\s+"format_version": \d+,\s+"index"'
+    """How a saved receipt starts. A ledger's entries have no white space."""
+
+    path: Path | None
+    as_json: bool
+
+    def show(self, entry: "schemas.LedgerEntry | None", payload: dict[str, Any], *lines: str) -> None:
+        """Print `lines` or `payload`, with the `entry` if one was made."""
+        if entry:
+            lines += (f"Receipt: entry {entry.index}, {entry.hash}",)
+            if self.path:
+                save(self.path, entry.to_bytes(), own=self.START)
+        show({**payload, "receipt": entry}, self.as_json, *lines)
 
 
 def figure(value: float | None) -> str:
@@ -102,6 +116,9 @@ class Table:
         columns = columns or list(dict.fromkeys(key for record in records for key in record))
         return cls(columns, [[record.get(column) for column in columns] for record in records])
 
+    def records(self) -> Records:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
     def texts(self) -> list[list[str]]:
         """The headings and then each row as text: floats to six significant digits, and None as empty."""
 
@@ -120,13 +137,8 @@ class Table:
 
         header, *rows = ([Text(printable(cell)) for cell in row] for row in self.texts())
         columns = [Column(title, overflow="fold") for title in header]
-        grid = Grid(
-            *columns,
-            box=box.SIMPLE_HEAD if on_screen else None,
-            show_edge=False,
-            pad_edge=False,
-            padding=(0, 0 if on_screen else 1),
-        )
+        rule, padding = (box.SIMPLE_HEAD, 0) if on_screen else (None, 1)
+        grid = Grid(*columns, box=rule, show_edge=False, pad_edge=False, padding=(0, padding))
         for row in rows:
             grid.add_row(*row)
         console = Console() if on_screen else Console(width=_UNLIMITED_WIDTH, color_system=None)
@@ -143,9 +155,8 @@ class Table:
             return as_text_cell(printable(_flat(cell), keep="\n"))
 
         buffer = io.StringIO()
-        csv.writer(buffer, lineterminator="\n").writerows(
-            map(cell_text, row) for row in (self.columns, *self.rows)
-        )
+        writer = csv.writer(buffer, lineterminator="\n")
+        writer.writerows(map(cell_text, row) for row in (self.columns, *self.rows))
         return buffer.getvalue()
 
     def as_markdown(self) -> str:
@@ -173,16 +184,17 @@ class Destination:
     path: Path | None
 
     @classmethod
-    def choose(cls, format: str | None, as_json: bool, path: Path | None) -> "Destination":
-        """JSON if asked for, else `format`, else what the path's suffix implies."""
-        chosen = "json" if as_json else format or _SUFFIXES.get(path.suffix.lower() if path else "", "table")
-        if path:
+    def choose(cls, format: str | None, as_json: bool, output: Path | None) -> "Destination":
+        """JSON if asked for, else `format`, else what the suffix of `output` implies."""
+        if output:
             from emma.outputs import require_suffix
 
-            require_suffix(path, f"a table ({', '.join(_SUFFIXES)}, or text)")
-        if chosen == "parquet" and path is None and sys.stdout.isatty():
+            require_suffix(output, f"a table ({', '.join(_SUFFIXES)}, or text)")
+            format = format or _SUFFIXES.get(output.suffix.lower())
+        destination = cls("json" if as_json else format or "table", output)
+        if destination.format == "parquet" and destination.is_on_screen:
             raise click.UsageError("Parquet is not for a terminal; give -o FILE.")
-        return cls(chosen, path)
+        return destination
 
     @property
     def is_on_screen(self) -> bool:
@@ -207,11 +219,7 @@ class Destination:
         content: str | bytes
         match self.format:
             case "json":
-                content = to_json(
-                    [dict(zip(data.columns, row, strict=True)) for row in data.rows]
-                    if payload is None
-                    else payload
-                )
+                content = to_json(data.records() if payload is None else payload)
             case "csv":
                 content = data.as_csv()
             case "parquet":

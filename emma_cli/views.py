@@ -1,24 +1,27 @@
 """How releases, runs, rows and receipts read on a terminal."""
 
-import statistics
+import logging
 import sys
-from pathlib import Path
+from collections.abc import Sequence
+from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from emma.text import task_title
-from emma_cli.guard import RECEIPT
-from emma_cli.output import Table, figure, save, say, show, with_interval
+from emma_cli.output import Receipt, Table, figure, say, show, with_interval
 
 if TYPE_CHECKING:
     from emma.datasets.release import Release
     from emma.leaderboard.store import Posted
-    from emma.schemas import LeaderboardRow, LedgerEntry, RunManifest
+    from emma.schemas import LeaderboardRow, RunManifest
     from emma.schemas.scores import Scores
+    from emma.scoring.probe_table import ProbeResult
 
 NOT_MEASURED = "not measured"
 _SIGNALS = {None: "samples", "iq": "samples of I/Q", "channel": "channel estimates"}
+
+log = logging.getLogger("emma")
 
 
 def print_table(records: list[dict[str, Any]]) -> None:
@@ -30,57 +33,45 @@ def release_lines(release: "Release") -> list[str]:
     manifest = release.manifest
     lines = [f"{manifest.release_id}  {manifest.content_hash}"]
     for entry in manifest.datasets:
-        sizes = ", ".join(
-            f"{part.count:,} {split}" for split, part in release.parts(entry.dataset_id).items()
-        )
-        tasks = " ".join(
-            task for task, plan in manifest.tasks.items() if entry.dataset_id in plan.dataset_ids
-        )
+        name = entry.dataset_id
+        sizes = ", ".join(f"{part.count:,} {split}" for split, part in release.parts(name).items())
+        tasks = " ".join(task for task, plan in manifest.tasks.items() if name in plan.dataset_ids)
         unit = _SIGNALS[entry.capture.signal if entry.capture else None]
-        lines.append(
-            f"  {entry.dataset_id}: {sizes}; {entry.num_rx} x {entry.samples} {unit}; {tasks or 'no task'}"
-        )
+        lines.append(f"  {name}: {sizes}; {entry.num_rx} x {entry.samples} {unit}; {tasks or 'no task'}")
     return [*lines, f"Made by {', '.join(release.generators)} with NumPy {manifest.numpy_version}."]
 
 
 def show_run(run: "RunManifest", as_json: bool) -> None:
     """Print the scores of `run`, or its whole manifest if `as_json`. An unscored run gets one line."""
     if as_json or run.scores is None:
-        show(
-            run, as_json, f"{run.run_id}: predicted {', '.join(run.prediction_bundle_hashes)} on the holdout."
-        )
+        tasks = ", ".join(run.prediction_bundle_hashes)
+        show(run, as_json, f"{run.run_id}: predicted {tasks} on the holdout.")
         return
     results = run.all_results
-    print_table(
-        [
-            {
-                "task": task_title(task, results),
-                "metric": result.metric,
-                "score [95%]": with_interval(result.score, result.interval),
-                "worst fold": f"{with_interval(result.folds[result.worst_fold], None)} {result.worst_fold}",
-                "in-distribution": with_interval(result.in_distribution, None),
-                "normalized": figure(result.normalized),
-            }
-            for task, result in results.items()
-        ]
-    )
+    records = [
+        {
+            "task": task_title(task, results),
+            "metric": result.metric,
+            "score [95%]": with_interval(result.score, result.interval),
+            "worst fold": f"{with_interval(result.folds[result.worst_fold], None)} {result.worst_fold}",
+            "in-distribution": with_interval(result.in_distribution, None),
+            "normalized": figure(result.normalized),
+        }
+        for task, result in results.items()
+    ]
+    print_table(records)
     say("")
     for task, result in results.items():
         if result.extras:
             say(f"{task}: " + ", ".join(f"{name} {figure(value)}" for name, value in result.extras.items()))
         if result.unranked:
             say(f"{task} is not in ood_avg: {result.unranked}.")
-        if result.real:
-            say(
-                f"{task} on real captures: {with_interval(result.real.score, result.real.interval)}, "
-                f"gap {result.real.gap:+.1f} points"
-            )
+        if real := result.real:
+            score = with_interval(real.score, real.interval)
+            say(f"{task} on real captures: {score}, gap {real.gap:+.1f} points")
     for name, by_seed in run.seed_scores.items():
-        values = list(by_seed.values())
-        say(
-            f"{name} over {len(values)} head seeds: mean {figure(statistics.fmean(values))}, "
-            f"standard deviation {statistics.stdev(values):.3f}"
-        )
+        mean, spread = figure(fmean(by_seed.values())), stdev(by_seed.values())
+        say(f"{name} over {len(by_seed)} head seeds: mean {mean}, standard deviation {spread:.3f}")
     units = " and ".join(sorted({result.interval_over for result in results.values()}))
     say(
         f"{_average(run.scores)}   sim-to-real gap: {_gap(run.scores.sim_real_gap)}",
@@ -91,6 +82,33 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
         say("Means: " + ", ".join(f"{mean_title(name)} {figure(v)}" for name, v in run.scores.means.items()))
     if run.quick:
         say("Quick look, unranked: these scores compare only with those of other quick runs.")
+
+
+def show_probes(results: Sequence["ProbeResult"]) -> None:
+    """Print the normalized scores in `results`, if there are any, with a column for each number of shots."""
+    rows: dict[tuple[str, str, str], dict[str, list[float]]] = {}
+    for item in results:
+        column = f"{item.shots}-shot" if item.shots else "all labels"
+        rows.setdefault((item.task, item.head, item.layer), {}).setdefault(column, []).append(item.normalized)
+    records = []
+    for (task, head, layer), cells in rows.items():
+        records.append({"task": task, "head": head, "layer": layer})
+        for column, draws in cells.items():
+            records[-1][column] = figure(fmean(draws)) + (f" ({stdev(draws):.3f})" if len(draws) > 1 else "")
+    if records:
+        has_repeats = any(item.repeat for item in results)
+        say("Probes, normalized" + (": mean (standard deviation) over the draws" if has_repeats else ""))
+        print_table(records)
+
+
+def show_cost(run: "RunManifest") -> None:
+    """Print on stderr what `run` recorded of its model's cost. The time would make stdout differ each run."""
+    parts = [f"{run.parameters:,} parameters"] if run.parameters else []
+    if run.flops_per_scene:
+        parts.append(f"{float(f'{run.flops_per_scene / 1e6:.3g}'):,g} MFLOPs per scene")
+    if run.seconds_per_scene:
+        parts.append(f"{run.seconds_per_scene * 1e3:,.3g} ms per scene")
+    log.info("The model takes %s.", ", ".join(parts))
 
 
 def mean_title(name: str) -> str:
@@ -146,32 +164,17 @@ def task_cells(row: "LeaderboardRow") -> dict[str, str]:
     }
 
 
-def show_receipt(
-    entry: "LedgerEntry | None", path: Path | None, as_json: bool, payload: dict[str, Any], *lines: str
-) -> None:
-    """Like `show`, with any ledger entry as the receipt, which is also saved to `path` if given."""
-    if entry and path:
-        save(path, entry.to_bytes(), RECEIPT)
-    show(
-        {**payload, "receipt": entry},
-        as_json,
-        *lines,
-        *([f"Receipt: entry {entry.index}, {entry.hash}"] if entry else []),
-    )
-
-
-def show_posted(posted: "Posted", receipt: Path | None, as_json: bool) -> None:
+def show_posted(posted: "Posted", receipt: Receipt) -> None:
     from emma.leaderboard.wording import partial_text, standing_notes
 
     row = posted.row
     mean = with_interval(row.ood_avg, row.ood_avg_interval, as_stored=row.rounded)
     average = f"ood_avg {mean}" if row.complete else "no ood_avg, which needs all tasks"
     place = f"rank {row.rank}" if row.rank else "withdrawn" if row.withdrawn else "unranked"
-    place += f" among {row.regime} models" * (row.regime != "frozen")
-    show_receipt(
+    if row.regime != "frozen":
+        place += f" among {row.regime} models"
+    receipt.show(
         posted.receipt,
-        receipt,
-        as_json,
         {"submission_id": row.submission_id, "is_new": posted.is_new, "row": row},
         f"{row.submission_id} {'is on the board' if posted.is_new else 'was already on the board'}: "
         f"{place}, {partial_text(row) if row.partial else average}",

@@ -13,7 +13,7 @@ from emma.datasets import generate
 from emma.errors import OutputError
 from emma.harness import Evaluator, PredictionWriter
 from emma.tasks import LeaveOneEnvironmentOut, TaskRegistry
-from emma_cli.guard import OutputPath
+from emma_cli.options import OutputPath
 from emma_cli.reference import contexts
 from models import Tiny
 from sealing import SCORE, finished_sealed
@@ -119,7 +119,7 @@ def test_no_output_harms_a_stored_file(everything, monkeypatch, command, option)
     ]
     # One of each kind: by its artifact, depth and extension.
     targets = list({(path.parts[:2], len(path.parts), path.suffix): path for path in files}.values())
-    if option.name == "receipt":
+    if "--receipt" in option.opts:
         targets = [path for path in targets if path.name != "receipt.json"] + [Path("prereg")]
     folders = {parent for path in targets for parent in path.parents}
     if not option.type.is_file:

@@ -37,7 +37,7 @@ from emma.leaderboard.withholding import is_intact, recover
 from emma.outputs import require_apart
 from emma.parallel import Pool, Progress, silent
 from emma.primitives import Split
-from emma.schemas.backbone import FINGERPRINT_SCHEME
+from emma.schemas.backbone import BackboneIdentity
 from emma.schemas.board import LedgerEntry, Policy, PreRegistration
 from emma.schemas.recipe import DatasetRecipe, SealedRange
 from emma.schemas.release import DataReleaseManifest, VaultManifest, commitment
@@ -179,20 +179,17 @@ def _require_own_board(state: BoardState, vault: Release, signer: SigningKey) ->
 def preregister(
     board: StrPath,
     *,
-    fingerprint: str,
+    identity: BackboneIdentity,
     seed: int,
-    model_arch: str,
+    model_arch: str | None,
     training_config: str,
     submitter: str | None = None,
     key: Key | None = None,
-    scheme: str = FINGERPRINT_SCHEME,
-    parts: Mapping[str, str] | None = None,
 ) -> tuple[PreRegistration, LedgerEntry]:
     """Declare a backbone's fingerprint and the seed of its heads, before the unsealing.
 
-    `parts` are the hashes that the fingerprint is made of. On a board with a roster, `key` signs and gives
-    the name; otherwise `submitter` gives it. Returns the declaration, whose `hash` is its id, and the
-    receipt. A repeat returns the earlier ones.
+    On a board with a roster, `key` signs and gives the name; otherwise `submitter` gives it. Returns the
+    declaration, whose `hash` is its id, and the receipt. A repeat returns the earlier ones.
     """
     signer, ledger = SigningKey.load(key) if key else None, Ledger(board)
     with ledger.writing() as state:
@@ -202,16 +199,16 @@ def preregister(
             raise UsageError("The board has no roster, so say who you are with --submitter.")
         state.require_distinct([name])
         declared = PreRegistration.build(
-            model_arch=model_arch,
+            model_arch=model_arch or identity.name,
             training_config=training_config,
             declared_before_holdout_unseal=True,
             timestamp=now(),
             hash="",
             submitter=name,
-            backbone_fingerprint=fingerprint,
+            backbone_fingerprint=identity.fingerprint,
             seed=seed,
-            fingerprint_scheme=scheme,
-            fingerprint_parts=dict(parts or {}),
+            fingerprint_scheme=identity.scheme,
+            fingerprint_parts=identity.parts,
         )
         for entry, body in state.records:
             if isinstance(body, PreRegistration) and body.plain("timestamp", "hash") == declared.plain(

@@ -10,6 +10,7 @@ import pytest
 from emma.datasets import dump_recipe
 from emma.harness import load_backbone
 from emma.leaderboard.steward import preregister
+from emma.schemas import RunManifest
 from forgery import entries, restate
 from sealing import SCORE, prereg, submit
 from support import (
@@ -174,26 +175,22 @@ def test_a_steward_who_lost_a_key_goes_on_with_a_new_one(signer):
 @pytest.mark.parametrize("is_honest", [True, False])
 def test_a_preregistration_of_the_first_scheme_is_honoured_and_checked(is_honest):
     # What `emma backbone check classical` printed at format version 1.
-    first = read_json(ROOT / "tests/formats/v1/run/run.json")["backbone"]["fingerprint"]
+    first = RunManifest.load(ROOT / "tests/formats/v1/run").backbone
+    assert first.scheme == "fingerprint-1"
     places = "--sealed v --board b --key steward.key"
     write("few.yaml", dump_recipe(small_recipe(train=12, dev=12)))
     emma(f"steward seal few.yaml --public d {places} --member lab.key.pub --operator lab")
-    declared, _ = preregister(
-        "b",
-        fingerprint=first,
-        scheme="fingerprint-1",
-        seed=0,
-        model_arch="",
-        training_config="",
-        key="lab.key",
-    )
+    declared, _ = preregister("b", identity=first, seed=0, model_arch="", training_config="", key="lab.key")
     emma(f"steward unseal {places} -o blind")
     classical = "classical --option grid=false --option antennas=null"  # Its defaults at that time.
     model = "--data d --blind blind --backbone " + (classical if is_honest else "random-cnn")
     emma(f"predict {model} --task E-LOC-AOA -o run")
-    assert load_backbone("classical").identity.fingerprint != first
+    assert load_backbone("classical").identity.fingerprint != first.fingerprint
     if not is_honest:
-        restate("run/run.json", lambda run: run.backbone.other_fingerprints.update({"fingerprint-1": first}))
+        restate(
+            "run/run.json",
+            lambda run: run.backbone.other_fingerprints.update({"fingerprint-1": first.fingerprint}),
+        )
     emma("write run -o bundles")
     emma(
         "score {} --data v --board b --key steward.key", submit("s", "lab", extra=f"--prereg {declared.hash}")
