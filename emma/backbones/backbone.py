@@ -15,8 +15,8 @@ from emma.backbones.checkpoints.files import hash_all, hash_checkpoint, hash_wit
 from emma.backbones.devices import CUBLAS_VARIABLE, CUBLAS_WORKSPACE, find_device, make_cuda_repeatable
 from emma.backbones.identity.fingerprint import BaselineWalk, Walk
 from emma.backbones.identity.fingerprint_1 import FirstSchemeWalk
-from emma.backbones.identity.imports import ModelFolder
 from emma.backbones.identity.opened import outside_state
+from emma.backbones.identity.own_code import ModelFolder
 from emma.backbones.identity.pinned import Pinned, PinnedWalk
 from emma.backbones.identity.shipped import revision_of
 from emma.backbones.inputs.adapter import batch_method
@@ -55,11 +55,10 @@ class Backbone:
         name = spec.name if spec else type(model).__name__
         self.input = input_of(model, input or (spec.input if spec else {}))
         if not (callable(getattr(model, "encode", None)) or (self.input and batch_method(model))):
-            hint = " To call it on batches instead, state its layout, as in --input layout=iq."
-            raise BackboneError(
-                f"{name} gave a {type(model).__name__}, which has no method encode(iq)."
-                + hint * bool(batch_method(model))
-            )
+            problem = f"{name} gave a {type(model).__name__}, which has no method encode(iq)."
+            if batch_method(model):
+                problem += " To call it on batches instead, state its layout, as in --input layout=iq."
+            raise BackboneError(problem)
         across = getattr(model, "input_across_radios", None)
         self.input_across_radios = self.input or (Input.of(across) if across else None)
         """What it takes where one head reads the scenes of several radios."""
@@ -76,17 +75,11 @@ class Backbone:
             getattr(model, "nondeterministic", False) or (spec and spec.nondeterministic)
         )
         self.options = spec.options if spec else {}
-        self._modules = self.walk().modules
-        has_folder = bool(spec and spec.checkpoint and Path(spec.checkpoint).is_dir())
+        self._checkpoint = self.spec.checkpoint if self.spec else None
+        self._modules, revision = self.walk().modules, revision_of(model)
         with self._in_evaluation_mode():
             walk = self.walk()
-            self._hashes_checkpoint = bool(spec and spec.checkpoint and (walk.opaque or not shows_checkpoint))
-            is_spread = (has_folder and self._hashes_checkpoint) or (self.pinned and self.pinned.earlier_pin)
-            walks = {FOLDER_SCHEME if is_spread else FINGERPRINT_SCHEME: walk}
-            if revision := revision_of(model):
-                walks[BASELINE_SCHEME] = BaselineWalk(
-                    model, revision, self.spec.checkpoint if self.spec else None
-                )
+            parts = (BaselineWalk(model, revision, self._checkpoint) if revision else walk).parts
         if spec:
             for module in self._modules:
                 module.to(self.device)
@@ -95,91 +88,95 @@ class Backbone:
         ) is not None:
             self.device = parameter.device
 
-        options, self._weights_hash = self.options, walk.parts["weights"]
-        checkpoint = hash_checkpoint(Path(spec.checkpoint)) if spec and spec.checkpoint else None
-        self._parts = {scheme: found.parts for scheme, found in walks.items()}
-        for parts in self._parts.values():
-            if checkpoint and self._hashes_checkpoint:
-                parts["weights"] = hash_parts([parts["weights"], checkpoint])
-            if walk.opaque:  # An option may have gone where the walk cannot follow.
-                parts["options"] = hash_json([parts["options"], options])
-            if self.input:
-                parts["input"] = hash_json([self.input.rule, self.input.settings])
+        path = Path(self._checkpoint) if self._checkpoint else None
+        checkpoint, self._weights_hash = path and hash_checkpoint(path), walk.parts["weights"]
+        self._hashes_checkpoint = bool(path and (walk.opaque or not shows_checkpoint))
+        if checkpoint and self._hashes_checkpoint:
+            parts["weights"] = hash_parts([parts["weights"], checkpoint])
+        if walk.opaque:  # An option may have gone where the walk cannot follow.
+            parts["options"] = hash_json([parts["options"], self.options])
+        if self.input:
+            parts["input"] = hash_json([self.input.rule, self.input.settings])
+        has_folder = path and path.is_dir() and self._hashes_checkpoint
+        is_spread = has_folder or (self.pinned and self.pinned.earlier_pin)
         with self._imports():
             walk.code.owns(getattr(factory, "__module__", None))
         self.opaque = walk.opaque
-        if spec and spec.checkpoint and checkpoint:  # The fingerprints have an index without its shards.
-            checkpoint = hash_with_shards(Path(spec.checkpoint), checkpoint)
+        if path and checkpoint:  # The fingerprints have an index without its shards.
+            checkpoint = hash_with_shards(path, checkpoint)
         # A factory can act on things outside the model, so the cache also goes by how the model was made.
         outside = outside_state(opened, walk.texts)
-        self.runtime = hash_json([walk.runtime, walk.parts, options, checkpoint, outside])
+        self.runtime = hash_json([walk.runtime, walk.parts, self.options, checkpoint, outside])
         seen_kinds = _declared_sites(model, name)
         self.identity = BackboneIdentity(
             name=name if self.pinned and self.pinned.commit else Path(name).name,
             commit=self.pinned.commit if self.pinned else None,
             input={"rule": self.input.rule, **self.input.settings} if self.input else {},
-            **_fingerprint_fields(self._parts),
+            scheme=BASELINE_SCHEME if revision else FOLDER_SCHEME if is_spread else FINGERPRINT_SCHEME,
+            parts=parts,
+            fingerprint=hash_json(parts),
             certain=not walk.opaque,
-            options=public_options(options),
+            options=public_options(self.options),
             checkpoint_hash=checkpoint,
             weights=spec.weights if spec else None,
             untrained=list(spec.untrained) if spec else [],
             pretrained_on_generator=bool(getattr(model, "pretrained_on_generator", False) or seen_kinds),
             pretrained_on_sites=seen_kinds,
         )
-        self._fingerprints = self.identity.fingerprints
+        self.known_fingerprints: dict[str, str] = {}
+        """Those in other schemes than its own, once they have been asked for."""
 
     def ranking(self, layer: str) -> "Backbone":
         """This backbone scored on `layer`, which makes it another model with a fingerprint of its own."""
-        other = copy.copy(self)
-        other._parts = {scheme: parts | {"layer": hash_json(layer)} for scheme, parts in self._parts.items()}
-        other.spec = self.spec and replace(self.spec, rank_layer=layer)
+        other, parts = copy.copy(self), self.identity.parts | {"layer": hash_json(layer)}
+        other.spec, other.known_fingerprints = self.spec and replace(self.spec, rank_layer=layer), {}
         other.identity = self.identity.model_copy(
-            update={"rank_layer": layer, **_fingerprint_fields(other._parts)}
+            update={"rank_layer": layer, "parts": parts, "fingerprint": hash_json(parts)}
         )
-        other._fingerprints = other.identity.fingerprints
         return other
 
     def identify(self, schemes: Iterable[str]) -> BackboneIdentity:
         """The identity, with its fingerprint in these schemes too. Call it before anything is encoded."""
-        wanted = dict.fromkeys([*self.identity.other_fingerprints, *schemes])
-        others = [scheme for scheme in wanted if scheme != self.identity.scheme]
+        others = [scheme for scheme in schemes if scheme != self.identity.scheme]
         for scheme in others:
-            if scheme not in self._fingerprints:
-                self._fingerprints[scheme] = self._fingerprint_in(scheme)
+            if scheme not in self.known_fingerprints:
+                self.known_fingerprints[scheme] = self._fingerprint_in(scheme)
         return self.identity.model_copy(
-            update={"other_fingerprints": {scheme: self._fingerprints[scheme] for scheme in others}}
+            update={"other_fingerprints": {scheme: self.known_fingerprints[scheme] for scheme in others}}
         )
 
     def _fingerprint_in(self, scheme: str) -> str:
+        own = self.identity
         if scheme in (BASELINE_SCHEME, FOLDER_SCHEME):  # They differ only for baselines, and for folders.
-            return self.identity.fingerprint
-        if scheme == FINGERPRINT_SCHEME:
-            return hash_json(self.parts(scheme))
-        if scheme != FIRST_FINGERPRINT_SCHEME:
+            return own.fingerprint
+        if scheme not in (FIRST_FINGERPRINT_SCHEME, FINGERPRINT_SCHEME):
             raise FormatVersionError(f"This EMMA has no fingerprint scheme '{scheme}'. Upgrade EMMA.")
+        if own.scheme == BASELINE_SCHEME:
+            return own.as_released(scheme)
+        state = hash_json(self.parts(FINGERPRINT_SCHEME))
+        if scheme == FINGERPRINT_SCHEME:
+            return state
+        if not self.pinned:  # That scheme knew no published models, and would hash their libraries' state.
+            with self._imports():
+                state = FirstSchemeWalk(self.model, self._factory, self._checkpoint).digest
         made: dict[str, Any] = {"options": self.options, "checkpoint": self._earlier_checkpoint_hash()}
-        made |= {"layer": self.identity.rank_layer} if self.identity.rank_layer else {}
-        made |= {"input": self.identity.input} if self.input else {}
-        # That scheme knew no published models, and would hash their libraries' state.
-        state = hash_json(self.parts(FINGERPRINT_SCHEME)) if self.pinned else self.state(self._factory).digest
+        made |= {"layer": own.rank_layer} if own.rank_layer else {}
+        made |= {"input": own.input} if self.input else {}
         return hash_json({"state": state, **made})
 
     def _earlier_checkpoint_hash(self) -> str | None:
-        return hash_all(Path(self.spec.checkpoint)) if self.spec and self.spec.checkpoint else None
+        return hash_all(Path(self._checkpoint)) if self._checkpoint else None
 
     def parts(self, scheme: str) -> dict[str, str]:
         """The hashes that its fingerprint in `scheme` is made of; none for a scheme without parts."""
-        if scheme in self._parts:
-            return self._parts[scheme]
-        if scheme != FINGERPRINT_SCHEME:
+        if (scheme, self.identity.scheme) != (FINGERPRINT_SCHEME, FOLDER_SCHEME):
             return {} if scheme == FIRST_FINGERPRINT_SCHEME else self.identity.parts
         weights = self._weights_hash
         if self.pinned and self.pinned.earlier_pin:
             weights = hash_parts([self.pinned.earlier_pin()])
         if self._hashes_checkpoint:
             weights = hash_parts([weights, self._earlier_checkpoint_hash() or ""])
-        return self._parts[FOLDER_SCHEME] | {"weights": weights}
+        return self.identity.parts | {"weights": weights}
 
     def tensors(self) -> dict[str, Any]:
         """Its tensors and arrays, by the names that the model's author knows."""
@@ -191,13 +188,7 @@ class Backbone:
     def walk(self) -> Walk:
         """Hash the code, weights and settings that the model holds now."""
         with self._imports():
-            kind = PinnedWalk if self.pinned else Walk
-            return kind(self.model, self.spec.checkpoint if self.spec else None)
-
-    def state(self, factory: object = None) -> FirstSchemeWalk:
-        """Like `walk`, but in the scheme `fingerprint-1`, which also covers the model's `factory`."""
-        with self._imports():
-            return FirstSchemeWalk(self.model, factory, self.spec.checkpoint if self.spec else None)
+            return (PinnedWalk if self.pinned else Walk)(self.model, self._checkpoint)
 
     def _imports(self) -> AbstractContextManager[None]:
         return self._folder.active() if self._folder else nullcontext()
@@ -236,17 +227,6 @@ class Backbone:
 def authors_name(name: str) -> str:
     """A name of a Walk as the model's author knows it."""
     return name.removeprefix("backbone.").removeprefix("state.")
-
-
-def _fingerprint_fields(parts: dict[str, dict[str, str]]) -> dict[str, Any]:
-    """An identity's fields, from the `parts` in each scheme. The last one identifies the model."""
-    *others, scheme = parts
-    return {
-        "scheme": scheme,
-        "parts": parts[scheme],
-        "fingerprint": hash_json(parts[scheme]),
-        "other_fingerprints": {other: hash_json(parts[other]) for other in others},
-    }
 
 
 def _declared_sites(model: Any, name: str) -> list[str] | None:

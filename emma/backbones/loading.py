@@ -21,13 +21,13 @@ from emma.backbones.devices import find_device
 from emma.backbones.features import MAX_NAME_LENGTH
 from emma.backbones.guesses import UnloadedError, require_loaded
 from emma.backbones.identity import shipped
-from emma.backbones.identity.imports import ModelFolder
+from emma.backbones.identity.own_code import ModelFolder
 from emma.backbones.published.files import load_file
 from emma.backbones.published.timm_models import Timm
 from emma.backbones.published.transformers_models import Transformers
 from emma.backbones.spec import BackboneSource, CheckedSource
 from emma.errors import BackboneError, UsageError, suggest
-from emma.schemas.backbone import MAX_NAMED_TENSORS, BackboneIdentity
+from emma.schemas.backbone import BASELINE_SCHEME, MAX_NAMED_TENSORS, BackboneIdentity
 
 
 def load_backbone(
@@ -71,7 +71,18 @@ def load_as_recorded(source: Any, recorded: BackboneIdentity | None) -> Backbone
         load_backbone(backbone, rank_layer=backbone.identity.rank_layer or recorded.rank_layer)
     )
     backbone.is_recorded = True
+    if _is_earlier_baseline(backbone, recorded):
+        backbone.known_fingerprints = {recorded.scheme: recorded.fingerprint}
     return backbone
+
+
+def _is_earlier_baseline(backbone: Backbone, recorded: BackboneIdentity) -> bool:
+    """A baseline's run from before revisions is known by its name, options and predictions."""
+    own = backbone.identity
+    if own.scheme != BASELINE_SCHEME or recorded.scheme == BASELINE_SCHEME:
+        return False
+    was_object = recorded.name == type(backbone.model).__name__
+    return was_object or (recorded.name, recorded.options) == (own.name, own.options)
 
 
 def _load_source_as_recorded(given: BackboneSource, recorded: BackboneIdentity) -> Backbone:
@@ -86,11 +97,9 @@ def _load_source_as_recorded(given: BackboneSource, recorded: BackboneIdentity) 
         with suppress(UsageError):  # The set may have been saved as a file of its own since.
             return load_backbone(replace(source, weights=recorded.weights))
     backbone = load_backbone(source, rank_layer=source.rank_layer or recorded.rank_layer)
-    if (earlier := shipped.earlier_defaults(source.name)) and (
-        backbone.identify([recorded.scheme]).fingerprints[recorded.scheme] != recorded.fingerprint
-    ):
-        backbone = load_backbone(replace(source, options=earlier | source.options))
-        backbone.options = source.options  # `fingerprint-1` covers them as they were typed.
+    has_changed = recorded.scheme == BASELINE_SCHEME and backbone.identity.fingerprint != recorded.fingerprint
+    if has_changed and (earlier := shipped.earlier_defaults(source.name)):
+        return load_backbone(replace(source, options=earlier | source.options))
     return backbone
 
 

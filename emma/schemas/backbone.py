@@ -1,6 +1,9 @@
 """Which model a run used."""
 
+import json
 from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -13,6 +16,12 @@ FIRST_FINGERPRINT_SCHEME, FINGERPRINT_SCHEME = "fingerprint-1", "fingerprint-2"
 BASELINE_SCHEME = "baseline-1"
 FOLDER_SCHEME = "fingerprint-3"
 """`fingerprint-2` for a model in several files, of which it hashes just the weights and settings."""
+
+
+@cache
+def released_baselines() -> dict[str, dict[str, str]]:
+    """By its `baseline-1`, the fingerprints that a baseline without options had in formats 1 and 2."""
+    return dict(json.loads(Path(__file__).with_name("released_baselines.json").read_bytes()))
 
 
 class BackboneIdentity(Model):
@@ -34,7 +43,7 @@ class BackboneIdentity(Model):
     parts: Annotated[dict[str, str], Since(2)] = {}
     """The hashes of its `code`, `weights` and `options`, and of a chosen layer. The first scheme has none."""
     other_fingerprints: Annotated[dict[str, str], Since(2)] = {}
-    """By scheme: a baseline's `fingerprint-2`, and those that a holdout's pre-registrations use."""
+    """By scheme: those that a holdout's pre-registrations use."""
     rank_layer: Annotated[ShortText | None, Since(3)] = None
     """The layer that the user chose to score; None stands for the model's last."""
     weights: Annotated[Text | None, Since(3)] = None
@@ -72,12 +81,21 @@ class BackboneIdentity(Model):
     @property
     def fingerprints(self) -> dict[str, str]:
         """Every stated fingerprint, by scheme."""
-        return self.other_fingerprints | {self.scheme: self.fingerprint}
+        own = self.other_fingerprints | {self.scheme: self.fingerprint}
+        if self.scheme == BASELINE_SCHEME:
+            own.setdefault(FINGERPRINT_SCHEME, self.as_released(FINGERPRINT_SCHEME))
+        return own
+
+    def as_released(self, scheme: str) -> str:
+        """A baseline's fingerprint in a scheme that hashed its source, or its own where that is not known."""
+        return released_baselines().get(self.fingerprint, {}).get(scheme, self.fingerprint)
 
     @property
     def pairing_key(self) -> str:
         """What runs of one model share, also if it is a baseline and only some of them state its revision."""
-        return self.fingerprints.get(FINGERPRINT_SCHEME, self.fingerprint)
+        stated = self.other_fingerprints.get(FINGERPRINT_SCHEME) if self.scheme != BASELINE_SCHEME else None
+        key = stated or self.fingerprint
+        return next((own for own, old in released_baselines().items() if old[FINGERPRINT_SCHEME] == key), key)
 
 
 def differing_parts(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 from torch.overrides import TorchFunctionMode
 
 import emma_baselines
@@ -16,14 +15,11 @@ from emma.backbones.identity import shipped
 from emma.backbones.loading import load_as_recorded
 from emma.harness import BackboneSpec, load_backbone
 from emma.schemas.backbone import BackboneIdentity
-from emma_baselines import iq_base
 from emma_baselines.random_cnn import RandomCNN
 from support import ROOT, emma, emma_json, noise, read_json, shell
 
 PACKAGE, RELEASED = Path(emma_baselines.__file__).parent, ROOT / "tests/formats/released"
-DECLARED = {
-    item["name"]: item["revision"] for item in read_json(PACKAGE / "revisions.json")["baselines"].values()
-}
+DECLARED = {item["name"]: item["revision"] for item in read_json(PACKAGE / "revisions.json").values()}
 VGG10 = ROOT.parent / "shared" / "models" / "radioml-vgg10.pth"
 
 
@@ -102,24 +98,38 @@ def test_all_else_changes_the_fingerprint(monkeypatch):
     monkeypatch.setattr(RandomCNN, "encode_batch", lambda self, iq: iq[:, 0, 0])
     found.append(fingerprint(RandomCNN()))
     monkeypatch.undo()
-    monkeypatch.setitem(
-        shipped._package()[1]["baselines"][f"{RandomCNN.__module__}.RandomCNN"], "revision", 2
-    )
+    monkeypatch.setitem(shipped._package()[1][f"{RandomCNN.__module__}.RandomCNN"], "revision", 2)
     assert len({*found, fingerprint(RandomCNN())}) == len(found) + 1
 
 
-@pytest.mark.parametrize("made", read_json(RELEASED / "fingerprints.json"))
-def test_fingerprints_of_the_source_are_those_that_were_released(made):
-    name, *words = made.split()
-    if "doubled" in words:
-        save_file({key: 2 * value for key, value in load_file(iq_base.WEIGHTS).items()}, "doubled")
-    options = dict(word.split("=") for word in words if "=" in word)
-    released = read_json(RELEASED / "fingerprints.json")[made]
-    recorded = BackboneIdentity(name=name, fingerprint=released["fingerprint-1"])
-    backbone = load_as_recorded(
-        BackboneSpec(name, "doubled" if "doubled" in words else None, options), recorded
-    )
-    assert released.items() <= backbone.identify(released).fingerprints.items()
+@pytest.mark.parametrize("name", ["classical", "random-cnn", "iq-small", "iq-base"])
+def test_a_plain_baseline_still_has_the_fingerprints_that_were_preregistered(name):
+    released = read_json(RELEASED / "fingerprints.json")[name]
+    assert load_backbone(name).identify(released).other_fingerprints == released
+
+
+@pytest.mark.parametrize("scheme", ["fingerprint-1", "fingerprint-2"])
+def test_a_run_from_before_revisions_is_known_by_name_and_options(scheme):
+    stored = read_json(RELEASED / "fingerprints.json")["random-cnn seed=3"][scheme]
+    recorded = BackboneIdentity(name="random-cnn", options={"seed": "3"}, scheme=scheme, fingerprint=stored)
+
+    def is_taken(name, **options):
+        backbone = load_as_recorded(BackboneSpec(name, None, options), recorded)
+        return backbone.identify([scheme]).fingerprints[scheme] == stored
+
+    assert is_taken("random-cnn", seed="3")
+    assert not is_taken("random-cnn", seed="4") and not is_taken("classical")
+
+
+def test_runs_of_one_baseline_pair_up_across_formats():
+    def key(folder):
+        stored = read_json(ROOT / "tests/formats" / folder / "run.json")
+        return BackboneIdentity(**stored["backbone"]).pairing_key
+
+    earlier = BackboneSpec("classical", None, {"grid": "false", "antennas": "null"})
+    assert key("v2/run") == key("v3/run") == load_backbone(earlier).identity.pairing_key
+    assert key("v3/wide-run") == load_backbone(earlier, input={"antennas": 2}).identity.pairing_key
+    assert key("v3/run") != load_backbone("classical").identity.pairing_key
 
 
 def test_a_released_run_of_iq_base_replays_and_joins_a_new_one():

@@ -11,7 +11,8 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,30 @@ from typing import Any
 import numpy as np
 import torch
 
-from emma.backbones.identity.imports import MODULE_PREFIX
-from emma.backbones.identity.own_code import Sources
-from emma.backbones.identity.shipped import is_shipped, is_shipped_file, pinned_defaults, pinned_members
-from emma.backbones.identity.training_state import untrained_attributes
+from emma.backbones.identity.own_code import MODULE_PREFIX, OwnCode
+from emma.backbones.identity.shipped import is_shipped, is_shipped_file
 from emma.hashing import hash_bytes, hash_file, hash_parts
 
-_PLAIN = (type(None), bool, int, float, complex, bytes, range, slice, type(...), torch.dtype, np.dtype)
+PLAIN = (type(None), bool, int, float, complex, bytes, range, slice, type(...), torch.dtype, np.dtype)
 _MAX_OBJECTS = 2_000_000
 _BOOKKEEPING = {*vars(torch.nn.Module()), "_compiled_call_impl", "_flat_weights", "_flat_weight_refs"}
 """torch's own attributes of a module, which differ between its versions and say nothing of the model."""
 
 Parts = Iterator[tuple[str, Any]]
+_WHEN_FRESH: dict[str, dict[str, Any]] = {
+    "LightningModule": {
+        "_trainer": None,
+        "_fabric": None,
+        "_fabric_optimizers": [],
+        "_current_fx_name": None,
+        "_param_requires_grad_state": {},
+        "_metric_attributes": None,
+        "_compiler_ctx": None,
+    },
+    "Metric": {"_update_count": 0, "_computed": None, "_forward_cache": None},
+}
+_LIBRARIES = ("lightning.", "pytorch_lightning.", "torchmetrics.")
+_MARKS = {"_is_accelerate_prepared"}
 
 
 def tensor_digest(tensor: torch.Tensor) -> str:
@@ -39,8 +52,13 @@ def tensor_digest(tensor: torch.Tensor) -> str:
     return f"{dense.dtype}{tuple(dense.shape)}{hash_bytes(dense.reshape(-1).view(torch.uint8).numpy().data)}"
 
 
+def is_member(name: str, item: Any) -> bool:
+    """Whether a class's author, and not Python, put this into it."""
+    return not name.startswith(("__", "_abc")) or isinstance(item, types.FunctionType)
+
+
 @lru_cache(maxsize=1 << 14)
-def _global_names(code: types.CodeType) -> frozenset[str]:
+def _loaded_globals(code: types.CodeType) -> frozenset[str]:
     instructions = dis.get_instructions(code)
     return frozenset(step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
 
@@ -51,6 +69,8 @@ class Walk:
     Objects that neither pickle nor are understood are named in `opaque`, and make the result uncertain.
     """
 
+    _spelled: Callable[[object], str] = staticmethod(ascii)
+
     def __init__(self, model: object, checkpoint: str | None = None) -> None:
         self.weights: dict[str, str] = {}
         self.tensors: dict[str, Any] = {}
@@ -60,7 +80,7 @@ class Walk:
         self.texts: set[str] = set()
         """The strings that the model holds, or that its code spells out."""
         self.holds_checkpoint = False
-        self.code = Sources(type(model).__module__)
+        self.code = OwnCode(type(model).__module__)
         self._names: list[str] = []
         self._settings: list[str] = []
         self._shared: list[str] = []
@@ -68,7 +88,7 @@ class Walk:
         self._checkpoint = checkpoint
         self._seen: dict[int, tuple[object, str]] = {}
         try:
-            self._walk(model, "backbone")
+            self._start(model)
         except RecursionError:
             self.opaque.append("state that nests too deeply")
 
@@ -86,21 +106,16 @@ class Walk:
         """What else decides the embeddings' bits here: whole paths, loaded bytecode and library versions."""
         return hash_parts([*self._local, *self.code.library_versions()])
 
+    def _start(self, model: object) -> None:
+        self._walk(model, "backbone")
+
     def _walk(self, value: Any, path: str) -> None:
-        if isinstance(value, _PLAIN):
-            self._settings.append(repr(value))
-        elif isinstance(value, str | Path):
-            self._settings.append(self._placeless(value))
-        elif isinstance(value, torch.device):
-            self._settings.append("a device")
-        elif isinstance(value, logging.Logger | logging.LoggerAdapter):
-            pass
-        elif len(self._seen) > _MAX_OBJECTS:
+        if self._take_plain(value):
+            return
+        if len(self._seen) > _MAX_OBJECTS:
             self.opaque[:] = [*self.opaque[:1], "too many objects"]
         elif id(value) in self._seen and not isinstance(value, tuple):
-            # Which earlier object this is matters: layers a, b, a are not a, b, b.
-            has_weights = isinstance(value, torch.Tensor | np.ndarray | torch.nn.Module)
-            (self._shared if has_weights else self._settings).append(f"{path} is {self._seen[id(value)][1]}")
+            self._take_again(value, path)
         else:
             self._seen[id(value)] = value, path  # Held, so that its id is not given to another object.
             try:
@@ -111,6 +126,23 @@ class Walk:
                 raise
             except Exception:
                 self.opaque.append(f"{path} ({type(value).__name__})")
+
+    def _take_plain(self, value: Any) -> bool:
+        """Note a value that has no parts. False for any other."""
+        if isinstance(value, PLAIN):
+            self._settings.append(repr(value))
+        elif isinstance(value, str | Path):
+            self._settings.append(self._placeless(value))
+        elif isinstance(value, torch.device):
+            self._settings.append("a device")
+        else:
+            return isinstance(value, logging.Logger | logging.LoggerAdapter)
+        return True
+
+    def _take_again(self, value: Any, path: str) -> None:
+        """Which earlier object this is matters: layers a, b, a are not a, b, b."""
+        has_weights = isinstance(value, torch.Tensor | np.ndarray | torch.nn.Module)
+        (self._shared if has_weights else self._settings).append(f"{path} is {self._seen[id(value)][1]}")
 
     def _placeless(self, value: str | Path) -> str:
         """Text or a path, without what it says of where the model lies or how it was imported."""
@@ -138,10 +170,10 @@ class Walk:
             yield from self._module(value)
         elif type(value) is dict:
             for number, (key, item) in enumerate(value.items()):
-                is_name = isinstance(key, str) and not os.path.isabs(key)
-                yield from (
-                    [(ascii(key)[1:-1], item)] if is_name else [(f"key{number}", key), (str(number), item)]
-                )
+                if (name := self._key_name(key)) is None:
+                    yield from ((f"key{number}", key), (str(number), item))
+                else:
+                    yield name, item
         elif type(value) in (list, tuple, set, frozenset):
             items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
             yield from ((str(number), item) for number, item in enumerate(items))
@@ -160,15 +192,19 @@ class Walk:
         elif isinstance(value, types.BuiltinFunctionType | types.MemberDescriptorType | np.ufunc):
             self._names.append(value.__name__)
         else:
-            yield "class", type(value)
-            reducer = copyreg.dispatch_table.get(type(value))  # As pickle does, for compiled patterns.
-            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-            if isinstance(reduced, str):  # Pickled by name, as a cached function is.
-                yield reduced, getattr(value, "__wrapped__", None)
-            else:
-                yield from (
-                    ("state", list(part) if isinstance(part, Iterator) else part) for part in reduced[1:]
-                )
+            yield from self._pickled(value)
+
+    def _key_name(self, key: Any) -> str | None:
+        return ascii(key)[1:-1] if isinstance(key, str) and not os.path.isabs(key) else None
+
+    def _pickled(self, value: Any) -> Parts:
+        yield "class", type(value)
+        reducer = copyreg.dispatch_table.get(type(value))  # As pickle does, for compiled patterns.
+        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        if isinstance(reduced, str):  # Pickled by name, as a cached function is.
+            yield reduced, getattr(value, "__wrapped__", None)
+        else:
+            yield from (("state", list(part) if isinstance(part, Iterator) else part) for part in reduced[1:])
 
     def _weight(self, path: str, value: Any, digest: str) -> None:
         while path in self.weights:
@@ -197,9 +233,10 @@ class Walk:
         self._names.append(kind.__qualname__)
         for base in kind.__mro__:
             if self.code.owns(base.__module__):
-                for name, item in pinned_members(base).items():
-                    if not name.startswith(("__", "_abc")) or isinstance(item, types.FunctionType):
-                        yield name, item
+                yield from ((name, item) for name, item in vars(base).items() if is_member(name, item))
+
+    def _global_names(self, code: types.CodeType) -> Collection[str]:
+        return _loaded_globals(code)
 
     def _function(self, function: types.FunctionType) -> Parts:
         self._names.append(function.__qualname__)
@@ -208,21 +245,21 @@ class Walk:
         if not self.code.owns(function.__module__):
             return
         yield "defaults", function.__defaults__
-        yield "defaults", pinned_defaults(function)
+        yield "defaults", function.__kwdefaults__
         codes, bytecode = [function.__code__], []
         for code in codes:
             codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
             constants = [
-                constant for constant in code.co_consts if isinstance(constant, (*_PLAIN, str, tuple))
+                constant for constant in code.co_consts if isinstance(constant, (*PLAIN, str, tuple))
             ]
             self.texts.update(constant for constant in constants if isinstance(constant, str))
-            bytecode.append(code.co_code + ascii([constants, code.co_names]).encode())
+            bytecode.append(code.co_code + self._spelled([constants, code.co_names]).encode())
         self._local += bytecode
         if not Path(function.__code__.co_filename).is_file():  # Typed into a notebook, so there is no source.
             self._names.append(hash_parts(bytecode))
         # Weights may live in globals: of this module by their own name, or of another as its attributes.
         attributes = {name for code in codes for name in code.co_names}
-        scopes = [(function.__globals__, {name for code in codes for name in _global_names(code)})]
+        scopes = [(function.__globals__, {name for code in codes for name in self._global_names(code)})]
         for scope, names in scopes:
             for name in sorted(name for name in names & scope.keys() if not name.startswith("__")):
                 item = scope[name]
@@ -257,3 +294,15 @@ class BaselineWalk(Walk):
     def _function(self, function: types.FunctionType) -> Parts:
         if not is_shipped(function.__globals__.get("__name__")):
             yield from super()._function(function)
+
+
+def untrained_attributes(module: torch.nn.Module) -> dict[str, Any]:
+    """The attributes of `module`, with the bookkeeping of Lightning, torchmetrics and Accelerate as new."""
+    attributes = {name: value for name, value in vars(module).items() if name not in _MARKS}
+    for base in type(module).__mro__:
+        if base.__module__.startswith(_LIBRARIES) and base.__name__ in _WHEN_FRESH:
+            # A metric's running sums are attributes, whose first values it keeps.
+            fresh = _WHEN_FRESH[base.__name__] | attributes.get("_defaults", {})
+            # Copies, since the walk notes which objects are shared.
+            attributes |= {name: deepcopy(value) for name, value in fresh.items() if name in attributes}
+    return attributes

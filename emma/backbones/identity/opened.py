@@ -8,10 +8,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from emma.backbones.identity.sources import _LIBRARY_FOLDERS
+from emma.backbones.identity.own_code import LIBRARY_FOLDERS
 from emma.hashing import hash_file
 
-_NO_DATA = (*_LIBRARY_FOLDERS, "/proc/", "/sys/", "/dev/")
+_NO_DATA = (*LIBRARY_FOLDERS, "/proc/", "/sys/", "/dev/")
 _CODE = (".py", ".pyc")
 """The fingerprint covers a model's code, and the cache's key the versions of its libraries."""
 

@@ -1,17 +1,13 @@
 """The baselines that ship with EMMA, whose code is identified by a declared revision and not by its text.
 
-Their package holds `revisions.json`. Its `baselines` give each class a name and a revision, and its `sources`
-the hash that stands for each file in the schemes that hash source. Those schemes leave out the methods,
-keyword-only parameters and imports in `added`, which the hashed files did not have.
+Their package holds `revisions.json`, which gives each class a name and a revision.
 """
 
 import json
-from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 from emma import plugins
@@ -39,12 +35,12 @@ def is_shipped_file(file: Path) -> bool:
 
 def revision_of(model: object) -> str | None:
     """The name and revision of `model`, such as `iq-base 1`. None for any other class, subclasses too."""
-    declared = _package()[1]["baselines"].get(f"{type(model).__module__}.{type(model).__qualname__}")
+    declared = _package()[1].get(f"{type(model).__module__}.{type(model).__qualname__}")
     return declared and f"{declared['name']} {declared['revision']}"
 
 
 def _declared(name: str) -> dict[str, Any]:
-    return next((item for item in _package()[1]["baselines"].values() if item["name"] == name), {})
+    return next((item for item in _package()[1].values() if item["name"] == name), {})
 
 
 def earlier_defaults(name: str) -> dict[str, str]:
@@ -65,31 +61,3 @@ def weights_for(name: str) -> str | None:
             f"{name} needs its makers' weights, which could not be downloaded ({type(error).__name__}). "
             f"Get {file['url']}, and give it with --checkpoint."
         ) from error
-
-
-def pinned_hash(file: Path) -> str | None:
-    """The hash that stands for `file`, if it is a baseline's source that has one."""
-    return _package()[1]["sources"].get(file.name) if is_shipped_file(file) else None
-
-
-def is_added(name: str, module: str) -> bool:
-    """Whether a baseline's `module` defines or imports `name`, which its pinned source did not."""
-    return is_shipped(module) and name in _package()[1]["added"]
-
-
-def _less_added(owner: Any, members: Any) -> Any:
-    if not (members and is_shipped(owner.__module__)):
-        return members
-    name, module = owner.__qualname__, owner.__module__
-    return {key: item for key, item in members.items() if not is_added(f"{name}.{key}", module)} or None
-
-
-def pinned_members(kind: type) -> Mapping[str, Any]:
-    """What a class defines, less the methods that a baseline added."""
-    return _less_added(kind, vars(kind)) or {}
-
-
-def pinned_defaults(function: FunctionType) -> Mapping[str, Any] | None:
-    """The defaults of keyword-only parameters, less those that a baseline added."""
-    defaults: Mapping[str, Any] | None = _less_added(function, function.__kwdefaults__)
-    return defaults
