@@ -6,8 +6,7 @@ Data, runs and bundles go beside the clone, so that `git add` cannot take them i
 import shlex
 from collections.abc import Sequence
 
-from emma.leaderboard.records import Pin, Setup
-from emma.schemas.board import LeaderboardRow
+from emma.schemas.board import LeaderboardRow, Pin, Setup
 from emma.schemas.run import Submission
 from emma.text import printable
 
@@ -43,9 +42,7 @@ def submit(pin: Pin) -> list[str]:
 def reproduce(row: LeaderboardRow, submission: Submission, pins: Sequence[Pin]) -> list[str]:
     """Score the stored predictions again, and for a frozen backbone make them again from the samples."""
     hashes = {bundle.real_release_hash for bundle in submission.real_bundles}
-    pin = next(
-        (p for p in pins if p.data_release_hash == row.data_release_hash and not p.is_counterpart), None
-    )
+    pin = {p.data_release_hash: p for p in pins if not p.is_counterpart}.get(row.data_release_hash)
     real = [p for p in pins if p.is_counterpart and p.data_release_hash in hashes]
     stored = f"submissions/{row.submission_id}"
     labels = [f"--data={pin.folder if pin else '../data'}", *(f"--real={own.folder}" for own in real)]
@@ -58,8 +55,8 @@ def reproduce(row: LeaderboardRow, submission: Submission, pins: Sequence[Pin]) 
     words = [
         f"--data=../{pin.name if pin else 'data'}",
         *(f"--real=../{own.name}" for own in real),
-        f"--backbone={'../' * is_file}{backbone.name}",
-        *["--checkpoint=../checkpoint"] * bool(backbone.checkpoint_hash),
+        f"--backbone={'../' if is_file else ''}{backbone.name}",
+        *(["--checkpoint=../checkpoint"] if backbone.checkpoint_hash else []),
         *(f"--option={name}={value}" for name, value in backbone.options.items()),
         *(f"--input={name}={value}" for name, value in backbone.input_settings.items()),
         *(f"{flag}={value}" for flag, value in chosen.items() if value),

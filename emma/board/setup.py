@@ -10,16 +10,21 @@ from pathlib import Path
 from emma.analysis.templates import templates
 from emma.artifacts import opening_bytes
 from emma.board import commands
-from emma.board.pins import label_files, open_pin, pin_of
-from emma.errors import OutputError, UsageError
+from emma.cells.parquet import table_bytes
+from emma.datasets.recipes import built_ins, dump_recipe, load_recipes
+from emma.datasets.release import Release
+from emma.datasets.sites import own_pins, pack_files, stored_in
+from emma.errors import HoldoutAccessError, InvalidInputError, OutputError, UsageError
 from emma.files import StrPath, write_atomic
-from emma.leaderboard.keys import SigningKey
+from emma.hashing import short
+from emma.leaderboard.keys import Key
 from emma.leaderboard.ledger import Ledger
-from emma.leaderboard.records import DEFAULT_TITLE, Opening, Pin, Setup
 from emma.leaderboard.rules import BoardState
-from emma.leaderboard.validator import Folders, open_all
+from emma.leaderboard.submissions import Folders, open_all
 from emma.outputs import DESKTOP_LITTER, STAGING, is_edited, write_editable
-from emma.schemas.board import Policy
+from emma.primitives import Split
+from emma.schemas.board import DEFAULT_TITLE, Opening, Pin, Policy, Setup
+from emma.schemas.release import DataReleaseManifest
 from emma.text import as_markdown, is_web_address
 
 WORKFLOW = ".github/workflows/board.yml"
@@ -42,7 +47,7 @@ def init(
     title: str | None = None,
     repository: str | None = None,
     install: str | None = None,
-    key: StrPath | SigningKey | None = None,
+    key: Key | None = None,
 ) -> Setup:
     """Make a new or an existing dev board take pull requests for the releases `data`, and for no others.
 
@@ -134,15 +139,70 @@ def _new_pins(earlier: list[Pin], data: Folders, real: Folders) -> tuple[list[Pi
     pins, files = list(earlier), dict[str, bytes]()
     for folders, is_counterpart in ((data, False), (real, True)):
         for release in open_all(folders):
-            pin = pin_of(release, is_counterpart, pins)
-            if pin.data_release_hash not in [
-                p.data_release_hash for p in pins if p.is_counterpart == is_counterpart
-            ]:
+            pin = _pin_of(release, is_counterpart, pins)
+            held = [other.data_release_hash for other in pins if other.is_counterpart == is_counterpart]
+            if pin.data_release_hash not in held:
                 pins.append(pin)
-                files |= label_files(release, pin)
+                files |= _label_files(release, pin)
     if all(pin.is_counterpart for pin in pins):
         raise UsageError("Name at least one release to rank, with --data.")
     return pins[len(earlier) :], files
+
+
+def _pin_of(release: Release, is_counterpart: bool, taken: list[Pin]) -> Pin:
+    """A pin whose name, which is a suite's where it can be, differs from those `taken`."""
+    if not isinstance(release.stored, DataReleaseManifest):
+        raise HoldoutAccessError(f"{release.folder} holds the holdout. A public board takes public releases.")
+    manifest = release.manifest
+    if is_counterpart and not all(entry.capture for entry in manifest.datasets):
+        raise InvalidInputError(f"{release.folder} was generated. --real takes imported recordings.")
+    command = _suite_command(manifest)
+    own_name = manifest.recipes[0] if len(manifest.recipes) == 1 else manifest.release_id
+    name = command[-1] if command else own_name
+    if name.lower() in {pin.name.lower() for pin in taken}:
+        name = f"{name[:80]}-{short(release.content_hash, 8)}{'-real' if is_counterpart else ''}"
+    pin = Pin(
+        name=name, data_release_hash=release.content_hash, is_counterpart=is_counterpart, command=command
+    )
+    if not command and all(entry.recipe for entry in manifest.datasets):
+        pin.command = ["generate", *(f"{pin.folder}/recipes/{own}.yaml" for own in manifest.recipes)]
+    return pin
+
+
+def _suite_command(manifest: DataReleaseManifest) -> list[str]:
+    from emma.recordings.catalog.getting import SUITES
+
+    recipes = {entry.recipe.content_hash for entry in manifest.datasets if entry.recipe}
+    for name, members in built_ins()[1].items():
+        if set(members) == set(manifest.recipes) and {r.content_hash for r in load_recipes(name)} == recipes:
+            return ["generate", name]
+    catalogued = {entry.dataset_id for entry in manifest.datasets if entry.capture and entry.capture.source}
+    for name, datasets in SUITES.items():
+        if set(datasets) == set(manifest.recipes) == catalogued:
+            return ["catalog", "get", name]
+    return []
+
+
+def _label_files(release: Release, pin: Pin) -> dict[str, bytes]:
+    """A release's manifest, recipes and checked labels, by path within a board. No samples are among them."""
+    manifest = release.manifest
+    recipes = [stored_in(entry.recipe, release.folder) for entry in manifest.datasets if entry.recipe]
+    files = {manifest.layout.manifest: manifest.to_bytes(), **pack_files(own_pins(recipes))}
+    files |= {f"recipes/{recipe.dataset_id}.yaml": dump_recipe(recipe).encode() for recipe in recipes}
+    for entry in manifest.datasets:
+        # No head has seen a counterpart, so all of its scenes are scored.
+        for split in (own for own in entry.parts if pin.is_counterpart or own is Split.DEV):
+            hashed = list(entry.parts[split].columns)
+            release.columns(entry.dataset_id, split, hashed)
+            for shard in release.shards(entry.dataset_id, split):
+                shard.metadata()
+                table = shard.table([*hashed, "metadata"]).replace_schema_metadata()
+                files[f"{entry.dataset_id}/{shard.path.name}"] = table_bytes(table, compression="zstd")
+    return {f"{pin.folder}/{name}": data for name, data in files.items()}
+
+
+def open_pin(board: Path, pin: Pin) -> Release:
+    return Release.open(board / pin.folder)
 
 
 def _scoring_requirements() -> str:

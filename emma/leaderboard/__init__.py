@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from emma.leaderboard.rescoring import rescore
     from emma.leaderboard.scorer import HoldoutScorer
     from emma.leaderboard.store import LeaderboardStore
-    from emma.leaderboard.submissions import create_submission
-    from emma.leaderboard.validator import SubmissionValidator, ValidationReport, load_bundles
+    from emma.leaderboard.submissions import (
+        SubmissionValidator,
+        ValidationReport,
+        create_submission,
+        load_bundles,
+    )
 
 __getattr__, __all__ = exports(__name__)

@@ -16,7 +16,7 @@ from emma.leaderboard.keys import public_key
 from emma.leaderboard.ledger import Ledger
 from emma.leaderboard.rescoring import examine
 from emma.leaderboard.steward import RELEASE_FILE
-from emma.leaderboard.validator import Folders
+from emma.leaderboard.submissions import Folders
 from emma.parallel import Pool, Progress, silent
 from emma.primitives import Split
 from emma.schemas.board import AuditManifest
@@ -50,20 +50,17 @@ def audit(
         raise PolicyError(
             f"{board} is not closed, so its holdout is still secret. `emma rescore` checks one row."
         )
-    manifest = DataReleaseManifest.parse(
-        ledger.file(state.entries[0], RELEASE_FILE), ledger.folder / RELEASE_FILE
-    )
+    content = ledger.file(state.entries[0], RELEASE_FILE)
+    manifest = DataReleaseManifest.parse(content, ledger.folder / RELEASE_FILE)
     recipes = [stored_in(entry.recipe, ledger.folder) for entry in manifest.datasets if entry.recipe]
     sites = published_sites(recipes, state.secret, ledger.folder)
     with AuditManifest.layout.replace(output) as staging, TemporaryDirectory(dir=staging) as scratch:
         traced = check_sites(recipes, state.secret, sites, retrace, progress)
-        public = (
-            Release.open(data)
-            if data
-            else generate(recipes, Path(scratch) / "public", jobs=jobs, progress=progress)
-        )
         if data:
+            public = Release.open(data)
             verify(public, jobs=jobs, progress=progress)
+        else:
+            public = generate(recipes, Path(scratch) / "public", jobs=jobs, progress=progress)
         state.require_release(public.content_hash)
         folder, counts = Path(scratch) / "vault", [recipe.splits[Split.HOLDOUT].count for recipe in recipes]
         folder.mkdir()
@@ -79,12 +76,10 @@ def audit(
             ) from None
         if state.holdout_hash not in (None, blind_manifest(stored).holdout_hash):
             raise IntegrityError("The blind pack that was handed out was not this holdout.")
-        results = {
-            name: examine(ledger.folder / "submissions" / name, [public, vault], board, by, real)
-            for name in state.scorings
-        }
-        for name, result in results.items():
-            for file, content in result.files.items():
+        results = {}
+        for name in state.scorings:
+            results[name] = examine(ledger.folder / "submissions" / name, [public, vault], board, by, real)
+            for file, content in results[name].files.items():
                 write_atomic(staging / name / file, content)
         verdicts: dict[str, str] = {name: result.record.verdict for name, result in results.items()}
         summary = AuditManifest(

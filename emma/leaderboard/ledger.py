@@ -1,4 +1,4 @@
-"""A board's hash-chained ledger, and the files that it names.
+"""A board's hash-chained ledger, and the files that it names: public, or withheld in the vault.
 
 An entry's files are written first, and the ledger is then replaced by rename. A kill or a full disk
 therefore leaves the old ledger, and at worst some files that nothing names.
@@ -13,19 +13,41 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from emma.artifacts import LEDGER, owner
-from emma.errors import EmmaError, FormatVersionError, InvalidInputError, LedgerError, OutputError
+from emma.artifacts import BOARD_FOLDERS, LEDGER, opening_bytes, owner
+from emma.datasets.release import Release
+from emma.errors import (
+    EmmaError,
+    FormatVersionError,
+    IntegrityError,
+    InvalidInputError,
+    LedgerError,
+    OutputError,
+)
 from emma.files import TEMPORARY_NAME, StrPath, inside, read_limited, write_atomic
 from emma.hashing import PREFIX, hash_bytes
-from emma.leaderboard import in_git
 from emma.leaderboard.keys import SigningKey, is_signed_by
-from emma.leaderboard.records import BODIES, KeyChange
 from emma.leaderboard.rules import BoardState
 from emma.schemas.base import Model
-from emma.schemas.board import EntryKind, LedgerEntry
+from emma.schemas.board import BODIES, FIRST_FORMATS, EntryKind, KeyChange, LedgerEntry
 from emma.scoring.bundles import MAX_FILE_BYTES
 
 FILE = LEDGER
+_WITHHELD = "withheld"
+_GIT_PATHS = [f"/{LEDGER}", *(f"/{name}/**" for name in BOARD_FOLDERS)]
+_GIT_HEADING = (
+    "# The board's hashes hold only if git keeps each of its files, byte for byte. Keep these lines last."
+)
+# They name the board's own paths, since the repository's other rules may keep keys and vaults out of git.
+_GIT_RULES = {
+    ".gitattributes": [f"{path} -text -ident -working-tree-encoding" for path in _GIT_PATHS],
+    ".gitignore": [
+        *(f"!/{name}" for name in (".gitattributes", ".gitignore", *BOARD_FOLDERS)),
+        *(f"!{path}" for path in _GIT_PATHS),
+        ".lock",
+        ".*.tmp",
+    ],
+}
+_POSITION = re.compile(rb'"index": ?(\d+), ?"previous": ?("[^"]*"|null)')
 
 
 def now() -> str:
@@ -38,9 +60,64 @@ def salted_hash(secret: str, name: str, data: bytes) -> str:
 
     It commits the steward to the file, yet nobody can test guesses against it before the secret is public.
     """
-    return (
-        "hmac-sha256:" + hmac.digest(secret.encode(), f"{name} {hash_bytes(data)}".encode(), "sha256").hex()
-    )
+    message = f"{name} {hash_bytes(data)}".encode()
+    return "hmac-sha256:" + hmac.digest(secret.encode(), message, "sha256").hex()
+
+
+def withhold(vault: Release, files: Mapping[str, bytes]) -> dict[str, str]:
+    """Store files, by their path within the board, for the vault's owner only. Returns salted hashes."""
+    assert vault.secret is not None
+    for name, data in files.items():
+        path = vault.folder / _WITHHELD / name
+        try:
+            for parent in reversed((Path(_WITHHELD) / name).parents[:-1]):
+                (vault.folder / parent).mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise OutputError(f"Cannot write {path}: {error.strerror}.") from error
+        write_atomic(path, data, private=True)
+    return {name: salted_hash(vault.secret, name, data) for name, data in files.items()}
+
+
+def recover(vault: Release, name: str, expected: str) -> bytes | None:
+    """A withheld file, checked by its salted hash; None if this copy of the vault never received it."""
+    assert vault.secret is not None
+    path = inside(vault.folder / _WITHHELD, name)
+    if not path.exists():
+        return None
+    data = read_limited(path, MAX_FILE_BYTES)
+    if salted_hash(vault.secret, name, data) != expected:
+        raise IntegrityError(f"{path} was altered: it is not what the ledger recorded.")
+    return data
+
+
+def is_intact(vault: Release, name: str, expected: str) -> bool:
+    try:
+        return recover(vault, name, expected) is not None
+    except IntegrityError:
+        return False
+
+
+def _write_git_rules(board: Path) -> None:
+    """End the board's git files with its rules, after any of the user's."""
+    for name, rules in _GIT_RULES.items():
+        ours, present = "\n".join([_GIT_HEADING, *rules, ""]).encode(), opening_bytes(board / name)
+        if not present.replace(b"\r\n", b"\n").endswith(ours):
+            theirs = present.replace(ours, b"")
+            gap = b"\n" if theirs and not theirs.endswith(b"\n") else b""
+            write_atomic(board / name, theirs + gap + ours)
+
+
+def _require_one_history(lines: Sequence[bytes], path: Path) -> None:
+    """Refuse a ledger that is a merge of two copies that both grew."""
+    seen: dict[tuple[bytes, ...], bytes] = {}
+    for number, line in enumerate(lines, 1):
+        position = _POSITION.search(line)
+        if line.startswith(b"<<<<<<<") or (position and seen.setdefault(position.groups(), line) != line):
+            raise LedgerError(
+                f"{path}:{number}: Two copies of this board both grew and were then merged, as by `git "
+                "pull`. A ledger has one history. Take the board as it was published, for example from a "
+                "fresh clone, and run the commands that made the other copy's entries again on it."
+            )
 
 
 class Ledger:
@@ -58,7 +135,7 @@ class Ledger:
             )
         state, previous = BoardState(), None
         lines = read_limited(self.path, MAX_FILE_BYTES).splitlines()
-        in_git.require_one_history(lines, self.path)
+        _require_one_history(lines, self.path)
         for index, line in enumerate(lines):
             where = f"{self.path}:{index + 1}"
             try:
@@ -67,9 +144,8 @@ class Ledger:
                     raise LedgerError("An entry before this one was removed, moved or replaced.")
                 if entry.hash != entry.compute_hash():
                     raise LedgerError("The entry was altered: its content does not give its hash.")
-                if (entry.signer or entry.signature) and not is_signed_by(
-                    entry.signer, entry.signature, "ledger", entry.hash
-                ):
+                is_signed = entry.signer or entry.signature
+                if is_signed and not is_signed_by(entry.signer, entry.signature, "ledger", entry.hash):
                     raise LedgerError("The signature does not match the entry.")
                 state.admit(entry, BODIES[entry.kind].model_validate(entry.body))
             except FormatVersionError as error:
@@ -102,18 +178,17 @@ class Ledger:
         `trusted` lists public keys, every steward who signed must have used one of them.
         """
         state = self.read()
-        withheld = state.withheld
+        withheld, secret = state.withheld, state.secret or ""
         for entry, body in state.records:
             for name in entry.files:
                 data = self.file(entry, name)
-                if entry.kind == "publish" and salted_hash(state.secret or "", name, data) != withheld.get(
-                    name
-                ):
+                if entry.kind == "publish" and salted_hash(secret, name, data) != withheld.get(name):
                     raise LedgerError(f"{self.folder / name} is not the file that was withheld.")
             # The vault's key is public once the board closes, so what counts is whom it appointed.
-            is_recovery = isinstance(body, KeyChange) and entry.signer == state.recovery_key
-            keys = body.stewards.values() if is_recovery and isinstance(body, KeyChange) else [entry.signer]
-            if trusted and entry.kind != "prereg" and not set(keys) <= set(trusted):
+            keys = {entry.signer}
+            if isinstance(body, KeyChange) and entry.signer == state.recovery_key:
+                keys = set(body.stewards.values())
+            if trusted and entry.kind != "prereg" and not keys <= set(trusted):
                 who = state.signer_of(entry) or "nobody"
                 raise LedgerError(
                     f"Entry {entry.index} is signed by {who}, whose key is not among the trusted ones."
@@ -122,9 +197,8 @@ class Ledger:
             receipt, expect_head = expect_head, expect_head.hash
             if any(entry.hash == receipt.hash and entry != receipt for entry in state.entries):
                 raise LedgerError(f"The receipt was altered: it is not entry {receipt.hash} of {self.path}.")
-        if expect_head is not None and PREFIX + expect_head.removeprefix(PREFIX) not in {
-            entry.hash for entry in state.entries
-        }:
+        hashes = {entry.hash for entry in state.entries}
+        if expect_head is not None and PREFIX + expect_head.removeprefix(PREFIX) not in hashes:
             raise LedgerError(
                 f"{self.path} does not hold the entry {expect_head}: it was cut short or rewritten."
             )
@@ -157,9 +231,7 @@ class Ledger:
             raise OutputError(f"{self.folder} belongs to {holder}. A new board needs a folder of its own.")
         # Listed before the ledger is looked for, because another process may be starting this board.
         names = [path.name for path in self.folder.glob("[!.]*")]
-        foreign = [
-            name for name in names if name != "release" and not name.upper().startswith(("README", "LICENSE"))
-        ]
+        foreign = [name for name in names if not re.fullmatch(r"release|(?is:README.*|LICENSE.*)", name)]
         if foreign and not self.path.exists():
             raise OutputError(
                 f"{self.folder} holds {foreign[0]} and no {FILE}. A new board needs an empty folder."
@@ -181,7 +253,7 @@ class Ledger:
         """
         files = files or {}
         entry = LedgerEntry(
-            format_version=body.oldest_format(),
+            format_version=max(body.oldest_format(), FIRST_FORMATS.get(kind, 1)),
             index=len(state.records),
             previous=state.records[-1][0].hash if state.records else None,
             kind=kind,
@@ -204,7 +276,7 @@ class Ledger:
     def _store(self, entry: LedgerEntry, files: Mapping[str, bytes]) -> None:
         for name, data in files.items():
             write_atomic(inside(self.folder, name), data)
-        in_git.write_rules(self.folder)
+        _write_git_rules(self.folder)
         earlier = self.path.read_bytes().rstrip() + b"\n" if entry.index else b""
         write_atomic(self.path, earlier + entry.model_dump_json().encode() + b"\n")
 

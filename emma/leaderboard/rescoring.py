@@ -10,25 +10,16 @@ from emma import __version__
 from emma.errors import EmmaError, IntegrityError, InvalidInputError, ScoreMismatchError, UsageError
 from emma.files import StrPath, write_atomic
 from emma.hashing import short
-from emma.leaderboard.keys import SigningKey
-from emma.leaderboard.ledger import Ledger, now, salted_hash
-from emma.leaderboard.records import Check
-from emma.leaderboard.repeats import likeness_of
+from emma.leaderboard.keys import Key, SigningKey
+from emma.leaderboard.ledger import Ledger, now, recover, salted_hash, withhold
+from emma.leaderboard.ranking import likeness_of
 from emma.leaderboard.rules import BoardState
-from emma.leaderboard.scorer import (
-    HoldoutScorer,
-    ScoredSubmission,
-    require_submission,
-    rounded,
-    scores_path,
-    with_scores,
-)
+from emma.leaderboard.scorer import HoldoutScorer, ScoredSubmission, rounded, scores_path, with_scores
 from emma.leaderboard.store import LeaderboardStore
-from emma.leaderboard.validator import Folders, Subject, load_bundles
-from emma.leaderboard.withholding import recover, withhold
+from emma.leaderboard.submissions import Folders, Subject, load_bundles
 from emma.metrics import intervals
 from emma.primitives import Split
-from emma.schemas.board import LedgerEntry, ReScoringLog
+from emma.schemas.board import Check, LedgerEntry, ReScoringLog
 from emma.schemas.scores import Scores
 from emma.scoring.reading import TOLERANCE, differences
 from emma.text import printable
@@ -63,7 +54,7 @@ def rescore(
     by: str | None = None,
     output: StrPath,
     real: Folders = (),
-    key: StrPath | SigningKey | None = None,
+    key: Key | None = None,
 ) -> tuple[ReScoringLog, LedgerEntry | None]:
     """Recompute a submission's row on a board, and log the check in the folder `output`.
 
@@ -77,9 +68,8 @@ def rescore(
         result = examine(submission, data, board, by, real)
         for name, content in result.files.items():
             write_atomic(staging / name, content)
-    receipt = (
-        _record(result, Ledger(board), signer) if result.record.verdict in ("agree", "disagree") else None
-    )
+    is_compared = result.record.verdict in ("agree", "disagree")
+    receipt = _record(result, Ledger(board), signer) if is_compared else None
     if result.error:
         raise result.error
     return result.record, receipt
@@ -109,7 +99,7 @@ def examine(subject: Subject, data: Folders, board: StrPath, by: str, real: Fold
     scored, error = None, None
     try:
         bundles = load_bundles(subject)
-        record.submission_id = require_submission(bundles).submission_id
+        record.submission_id = bundles.require_submission().submission_id
         lines.append(f"submission {record.submission_id}")
         store = LeaderboardStore(board)
         state = store.ledger.read()
@@ -123,31 +113,23 @@ def examine(subject: Subject, data: Folders, board: StrPath, by: str, real: Fold
         lines.append(f"ok: labels, folds and anchors are those of release {row.data_release_hash}")
         if scored.release.secret:
             lines.append("ok: the vault's secret and scenes give the published commitments")
-        lines += [
-            f"ok: {item.rows} is {item.prediction_bundle_hash}" for item in scored.submission.all_bundles
-        ]
+        for item in scored.submission.all_bundles:
+            lines.append(f"ok: {item.rows} is {item.prediction_bundle_hash}")
         record.differences = _compare(store, state, scored, lines.append)
         if record.differences:
-            raise ScoreMismatchError(
-                f"{len(record.differences)} figures disagree with the board, "
-                f"first {next(iter(record.differences))}."
-            )
+            count, first = len(record.differences), next(iter(record.differences))
+            raise ScoreMismatchError(f"{count} figures disagree with the board, first {first}.")
     except UsageError:
         raise
     except EmmaError as caught:
         error, record.problem = caught, printable(str(caught), keep="\n")
-        record.verdict = (
-            "disagree"
-            if record.differences
-            else "tampered"
-            if isinstance(caught, IntegrityError)
-            else "invalid"
-        )
+        if record.differences:
+            record.verdict = "disagree"
+        else:
+            record.verdict = "tampered" if isinstance(caught, IntegrityError) else "invalid"
         lines += f"failed: {type(caught).__name__}: {caught}".splitlines()
-    lines += [
-        f"differs: {name}: recorded {old!r}, recomputed {new!r}"
-        for name, (old, new) in record.differences.items()
-    ]
+    for name, (old, new) in record.differences.items():
+        lines.append(f"differs: {name}: recorded {old!r}, recomputed {new!r}")
     lines.append(f"verdict: {record.verdict}")
     return Rescoring(record, "".join(printable(line) + "\n" for line in lines), error, scored)
 
@@ -174,7 +156,7 @@ def _compare(
             f"folds {result.folds}"
         )
     note(f"ood_avg: {scored.scores.ood_avg!r}, sim_real_gap: {scored.scores.sim_real_gap!r}")
-    backbone = scored.submission.backbone
+    submission = scored.submission
     # The public row is derived from the recorded scores, so that a value on a rounding edge cannot flip.
     expected = with_scores(scored.row, recorded)
     expected = rounded(expected, scored.release) if scored.submission.split is Split.HOLDOUT else expected
@@ -182,19 +164,14 @@ def _compare(
     if derived.twins_left_out and not recorded.twins_left_out:  # Posted when a row needed its twins.
         as_posted = {"complete": False, "twins_left_out": []}
         derived = derived.model_copy(update=as_posted).by_the_rules()
-    likeness = {}
+    found = differences(recorded.by_the_rules().plain("format_version"), derived.plain("format_version"))
+    found |= differences(posted.row.plain(), expected.plain(), "row")
+    found |= differences(posted.seed, submission.runs[0].seed if submission.runs else None, "seed")
+    fingerprints = submission.backbone.other_fingerprints if submission.backbone else {}
+    found |= differences(posted.other_fingerprints, fingerprints, "fingerprints")
     if posted.likeness:
-        likeness = differences(posted.likeness.plain(), likeness_of(scored).plain(), "likeness")
-    return (
-        differences(recorded.by_the_rules().plain("format_version"), derived.plain("format_version"))
-        | differences(posted.row.plain(), expected.plain(), "row")
-        | differences(posted.seed, scored.submission.runs[0].seed if scored.submission.runs else None, "seed")
-        | differences(
-            posted.other_fingerprints, backbone.other_fingerprints if backbone else {}, "fingerprints"
-        )
-        | likeness
-        | scored.claim_differences()
-    )
+        found |= differences(posted.likeness.plain(), likeness_of(scored).plain(), "likeness")
+    return found | scored.claim_differences()
 
 
 def _withheld_scores(entry: LedgerEntry, hashes: dict[str, str], scored: ScoredSubmission) -> Scores:
@@ -202,7 +179,7 @@ def _withheld_scores(entry: LedgerEntry, hashes: dict[str, str], scored: ScoredS
     if name not in entry.withheld or vault.secret is None:
         raise IntegrityError(f"Entry {entry.index} records no scores.")
     data = recover(vault, name, hashes[name])
-    if data is None and salted_hash(vault.secret, name, scored.files[name]) == hashes[name]:
+    if data is None and salted_hash(vault.secret, name, scored.scores.to_bytes()) == hashes[name]:
         return scored.scores
     if data is None:
         raise InvalidInputError(

@@ -5,25 +5,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from emma.errors import IntegrityError, PolicyError, PreRegistrationError, QuotaError, suggest
-from emma.files import StrPath
-from emma.leaderboard.keys import SigningKey, is_signed_by
-from emma.leaderboard.records import (
-    Admission,
-    Check,
-    Closing,
-    KeyChange,
-    Opening,
-    Pin,
-    Remark,
-    Restoration,
-    Scoring,
-    Setup,
-    Unsealing,
-)
+from emma.leaderboard.keys import Key, SigningKey, is_signed_by
 from emma.primitives import Split
+from emma.schemas import board
 from emma.schemas.backbone import differing_parts
 from emma.schemas.base import Model
-from emma.schemas.board import LedgerEntry, Policy, PreRegistration
+from emma.schemas.board import (
+    Check,
+    EntryKind,
+    LedgerEntry,
+    Pin,
+    Policy,
+    PreRegistration,
+    Remark,
+    Scoring,
+    Setup,
+)
 from emma.text import name_key
 
 
@@ -116,9 +113,13 @@ class BoardState:
         """The name on the roster whose current key this is, if there is one."""
         return next((name for name, known in self.policy.roster.items() if known == key), None)
 
-    def signer(self, key: StrPath | SigningKey | None) -> SigningKey | None:
+    def signer(self, key: Key | None) -> SigningKey | None:
         """The key for the next entry. An unsigned board takes none, so its file is not read."""
         return SigningKey.load(key) if key and self.is_signed else None
+
+    def entry_with(self, kind: EntryKind, body: Model) -> LedgerEntry | None:
+        """The first entry that says just this, if there is one."""
+        return next((entry for entry, own in self.records if entry.kind == kind and own == body), None)
 
     def require_steward(self, key: str | None) -> None:
         if self.is_signed and not self.steward_named(key):
@@ -182,40 +183,42 @@ class BoardState:
 
     def admit(self, entry: LedgerEntry, body: Model) -> None:
         """Take an entry into the state, or raise if the rules refuse it."""
-        if isinstance(body, Opening) != (not self.records):
+        if isinstance(body, board.Opening) != (not self.records):
             raise IntegrityError("A ledger has one opening entry, which comes first.")
-        if isinstance(body, Opening):
-            self.data_release_hash, self.recovery_key = body.data_release_hash, body.recovery_key
-            self._adopt(body.policy)
-        if isinstance(body, PreRegistration):
-            self._admit_preregistration(entry, body)
-        elif isinstance(body, KeyChange):
-            self._admit_key_change(entry, body)
-        else:
+        if not isinstance(body, board.Opening | PreRegistration | board.KeyChange):
             self.require_steward(entry.signer)
-        if isinstance(body, Unsealing):
-            if self.holdout_hash or not self.data_release_hash:
-                raise PolicyError("A sealed board is unsealed once.")
-            self.holdout_hash = body.holdout_hash
-        elif isinstance(body, Scoring):
-            self.check_scoring(body)
-            self.scorings[body.row.submission_id] = (entry, body)
-            self._add_name(body.row.submitter)
-            self.used_quota[body.row.submitter] += body.row.split is Split.HOLDOUT
-        elif isinstance(body, Check | Restoration | Remark) and body.submission_id not in self.scorings:
-            raise PolicyError(f"{body.submission_id} has not been scored on this board.")
-        elif isinstance(body, Remark) and entry.kind == "withdraw":
-            if reason := self.withdrawals.get(body.submission_id):
-                raise PolicyError(f"{body.submission_id} is already withdrawn: {reason}")
-            self.withdrawals[body.submission_id] = body.reason
-        elif isinstance(body, Admission):
-            self._admit_members(body)
-        elif isinstance(body, Setup):
-            self.require_unsealed()
-            self.setup = body.model_copy(update={"pins": [*self.pins, *body.pins]})
-        elif isinstance(body, Closing):
-            self.require_open()
-            self.secret = body.secret
+        match body:
+            case board.Opening():
+                self.data_release_hash, self.recovery_key = body.data_release_hash, body.recovery_key
+                self._adopt(body.policy)
+                self.require_steward(entry.signer)
+            case PreRegistration():
+                self._admit_preregistration(entry, body)
+            case board.KeyChange():
+                self._admit_key_change(entry, body)
+            case board.Unsealing():
+                if self.holdout_hash or not self.data_release_hash:
+                    raise PolicyError("A sealed board is unsealed once.")
+                self.holdout_hash = body.holdout_hash
+            case Scoring():
+                self.check_scoring(body)
+                self.scorings[body.row.submission_id] = (entry, body)
+                self._add_name(body.row.submitter)
+                self.used_quota[body.row.submitter] += body.row.split is Split.HOLDOUT
+            case Check() | board.Restoration() | Remark() if body.submission_id not in self.scorings:
+                raise PolicyError(f"{body.submission_id} has not been scored on this board.")
+            case Remark() if entry.kind == "withdraw":
+                if reason := self.withdrawals.get(body.submission_id):
+                    raise PolicyError(f"{body.submission_id} is already withdrawn: {reason}")
+                self.withdrawals[body.submission_id] = body.reason
+            case board.Admission():
+                self._admit_members(body)
+            case Setup():
+                self.require_unsealed()
+                self.setup = body.model_copy(update={"pins": [*self.pins, *body.pins]})
+            case board.Closing():
+                self.require_open()
+                self.secret = body.secret
         self.records.append((entry, body))
         for name in entry.files:
             self.publishers.setdefault(name, entry)
@@ -227,55 +230,53 @@ class BoardState:
         for name in policy.roster:
             self._add_name(name)
 
-    def _admit_members(self, admission: Admission) -> None:
+    def _admit_members(self, admission: board.Admission) -> None:
         self.require_open()
-        policy, keys = self.policy, list(admission.roster.values())
-        if not (policy.roster and self.is_signed):
+        if not (self.policy.roster and self.is_signed):
             raise PolicyError("The board has no roster, so anyone may submit to it already.")
-        names = Counter(name.casefold() for name in (*policy.roster, *admission.roster))
-        for name, key in admission.roster.items():
+        names = Counter(name.casefold() for name in (*self.policy.roster, *admission.roster))
+        for name in admission.roster:
             if names[name.casefold()] > 1:
                 raise PolicyError(f"'{name}' is on the roster already. `emma steward rekey` replaces a key.")
-            if key in self.member_keys or keys.count(key) > 1:
-                raise PolicyError(f"The key for '{name}' is or was a member's on this board. Make a new one.")
         for name in admission.operators:
             if name not in admission.roster:
                 raise PolicyError(f"The operator '{name}' is not among the new members.")
-            if admission.roster[name] in self.steward_keys:
-                raise operator_as_steward(name)
-        update = {
-            "roster": policy.roster | admission.roster,
-            "operators": [*policy.operators, *admission.operators],
-        }
-        self._adopt(policy.model_copy(update=update))
+        self._add_keys({}, admission.roster, admission.operators)
 
-    def _admit_key_change(self, entry: LedgerEntry, change: KeyChange) -> None:
+    def _admit_key_change(self, entry: LedgerEntry, change: board.KeyChange) -> None:
         if entry.signer is None or entry.signer != self.recovery_key:
             self.require_steward(entry.signer)
         elif change.roster or self.secret:
             raise PolicyError("The vault can replace only a steward's key, and only until the board closes.")
-        policy = self.policy
-        for role, keys, known, used in (
-            ("steward", change.stewards, policy.stewards, self.steward_keys),
-            ("member", change.roster, policy.roster, self.member_keys),
+        for role, names, known, way in (
+            ("steward", change.stewards, self.policy.stewards, "none can be added"),
+            ("member", change.roster, self.policy.roster, "`emma steward admit` adds one"),
         ):
-            for name, key in keys.items():
+            for name in names:
                 if name not in known:
-                    way = "`emma steward admit` adds one" if role == "member" else "none can be added"
                     raise PolicyError(f"The board has no {role} '{name}', and {way}. {suggest(name, known)}")
-                if key in used or list(keys.values()).count(key) > 1:
+        self._add_keys(change.stewards, change.roster, [])
+
+    def _add_keys(self, stewards: dict[str, str], roster: dict[str, str], operators: list[str]) -> None:
+        """Take new keys, by name, and new `operators` into the policy."""
+        for role, new, used in (
+            ("steward", stewards, self.steward_keys),
+            ("member", roster, self.member_keys),
+        ):
+            for name, key in new.items():
+                if key in used or list(new.values()).count(key) > 1:
                     raise PolicyError(
                         f"The key for '{name}' is or was a {role}'s on this board. Make a new one."
                     )
-        members = self.member_keys | {key: name for name, key in change.roster.items()}
-        for key in (*self.steward_keys, *change.stewards.values()):
-            if members.get(key) in policy.operators and key in (
-                *change.stewards.values(),
-                *change.roster.values(),
-            ):
+        policy = self.policy.model_copy(deep=True)
+        policy.stewards |= stewards
+        policy.roster |= roster
+        policy.operators += operators
+        members = self.member_keys | {key: name for name, key in roster.items()}
+        for key in (*stewards.values(), *(self.steward_keys.keys() & roster.values())):
+            if members.get(key) in policy.operators:
                 raise operator_as_steward(members[key])
-        update = {"stewards": policy.stewards | change.stewards, "roster": policy.roster | change.roster}
-        self._adopt(policy.model_copy(update=update))
+        self._adopt(policy)
 
     def _admit_preregistration(self, entry: LedgerEntry, body: PreRegistration) -> None:
         self.require_open()

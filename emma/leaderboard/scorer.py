@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from emma.datasets.release import Release
-from emma.errors import HoldoutAccessError, InvalidInputError, PolicyError, ScoreMismatchError
-from emma.leaderboard.validator import Folders, Subject, SubmissionValidator, ValidationReport, load_bundles
+from emma.errors import HoldoutAccessError, PolicyError, ScoreMismatchError
+from emma.leaderboard.submissions import Folders, Subject, SubmissionValidator, ValidationReport, load_bundles
 from emma.metrics import intervals
 from emma.primitives import Split
 from emma.schemas.base import Interval
@@ -15,59 +15,8 @@ from emma.schemas.scores import IntervalMethod, Scores
 from emma.scoring import breakdowns
 from emma.scoring.reading import LoadedBundle, differences
 from emma.scoring.scorer import score_all
-from emma.tasks.built_in import TASKS
 
 _AVERAGE_DECIMALS = 2
-
-
-@dataclass(frozen=True)
-class ScoredSubmission:
-    """A submission with its unrounded `scores`, and the release or vault whose labels gave them."""
-
-    submission: Submission
-    release: Release
-    scores: Scores
-    files: dict[str, bytes]
-    """The submission as it was scored, by path within a board."""
-    bundles: list[LoadedBundle]
-
-    def files_to_post(self) -> dict[str, bytes]:
-        """`files` and the breakdowns, such as scores by SNR, which only a board's page needs."""
-        table = breakdowns.serialize((item.frame, item.predictions) for item in self.bundles)
-        return self.files | {breakdowns_path(self.submission.submission_id): table}
-
-    @property
-    def row(self) -> LeaderboardRow:
-        """The leaderboard row, unrounded and unranked."""
-        return with_scores(_unscored_row(self.submission, self.release), self.scores)
-
-    def claim_differences(self) -> dict[str, tuple[object, object]]:
-        """The scores that the submitter's runs state wrongly, each as (stated, recomputed)."""
-        stated = {task: value for run in self.submission.runs for task, value in run.task_metrics.items()}
-        return differences(stated, {task: self.row.task_scores.get(task) for task in stated}, "run")
-
-
-def _unscored_row(submission: Submission, release: Release) -> LeaderboardRow:
-    backbone = submission.backbone
-    return LeaderboardRow(
-        rank=UNRANKED,
-        model=submission.model_name,
-        submitter=submission.submitter,
-        task_scores={},
-        ood_avg=None,
-        sim_real_gap=None,
-        data_release_hash=release.content_hash,
-        split=submission.split,
-        submission_id=submission.submission_id,
-        run_ids=[run.run_id for run in submission.runs],
-        generators=release.generators,
-        backbone_fingerprint=backbone.fingerprint if backbone else None,
-        pretrained_on_generator=submission.pretrained_on_generator
-        or bool(backbone and backbone.pretrained_on_generator),
-        regime=submission.regime,
-        input=backbone.input_text if backbone else None,
-        untrained=backbone.untrained if backbone else [],
-    )
 
 
 def scores_path(submission_id: str) -> str:
@@ -98,11 +47,11 @@ def with_scores(row: LeaderboardRow, scores: Scores) -> LeaderboardRow:
     )
 
 
-def rounded(row: LeaderboardRow, release: Release | None = None) -> LeaderboardRow:
+def rounded(row: LeaderboardRow, release: Release) -> LeaderboardRow:
     """What the public sees of a holdout `row` while the board is open.
 
     Scores are rounded so that they reveal little about the labels, intervals are rounded outwards, and
-    sim-to-real gaps are left out. Tasks that are not built in need `release`.
+    sim-to-real gaps are left out.
     """
 
     def outward(interval: Interval, decimals: int) -> Interval:
@@ -110,9 +59,7 @@ def rounded(row: LeaderboardRow, release: Release | None = None) -> LeaderboardR
         ends = math.floor(interval[0] * scale) / scale, math.ceil(interval[1] * scale) / scale
         return round(ends[0], decimals), round(ends[1], decimals)
 
-    decimals = {
-        key: (release.task(key) if release else TASKS[key]()).public_decimals for key in row.task_scores
-    }
+    decimals = {key: release.task(key).public_decimals for key in row.task_scores}
     return row.model_copy(
         update={
             "task_scores": {task: round(value, decimals[task]) for task, value in row.task_scores.items()},
@@ -129,19 +76,9 @@ def rounded(row: LeaderboardRow, release: Release | None = None) -> LeaderboardR
     )
 
 
-def require_submission(subject: Subject) -> Submission:
-    """The subject's manifest, which must be more than a set of bundles."""
-    bundles = load_bundles(subject)
-    if not isinstance(bundles.manifest, Submission):
-        raise InvalidInputError(
-            f"{bundles.folder} holds bundles, not a submission. Run `emma submit` on it first."
-        )
-    return bundles.manifest
-
-
 @dataclass(frozen=True)
 class CheckedSubmission:
-    """A valid submission, of which all is known that needs no label."""
+    """A valid submission, of which all is known that needs no label. `release` may be a vault."""
 
     submission: Submission
     release: Release
@@ -150,36 +87,74 @@ class CheckedSubmission:
     @property
     def row(self) -> LeaderboardRow:
         """The row without its scores."""
-        return _unscored_row(self.submission, self.release)
+        submission, backbone = self.submission, self.submission.backbone
+        return LeaderboardRow(
+            rank=UNRANKED,
+            model=submission.model_name,
+            submitter=submission.submitter,
+            task_scores={},
+            ood_avg=None,
+            sim_real_gap=None,
+            data_release_hash=self.release.content_hash,
+            split=submission.split,
+            submission_id=submission.submission_id,
+            run_ids=[run.run_id for run in submission.runs],
+            generators=self.release.generators,
+            backbone_fingerprint=backbone.fingerprint if backbone else None,
+            pretrained_on_generator=submission.pretrained_on_generator
+            or bool(backbone and backbone.pretrained_on_generator),
+            regime=submission.regime,
+            input=backbone.input_text if backbone else None,
+            untrained=backbone.untrained if backbone else [],
+        )
 
-    def score(self, method: IntervalMethod = intervals.METHOD) -> ScoredSubmission:
+    def require_no_stated_scores(self) -> None:
+        """On the holdout, telling a submitter whether a guessed score is right would reveal labels."""
+        states_scores = any(run.task_metrics or run.all_results for run in self.submission.runs)
+        if states_scores and self.submission.split is Split.HOLDOUT:
+            raise PolicyError("A holdout submission states no scores. Make its run with `emma predict`.")
+
+    def score(self, method: IntervalMethod = intervals.METHOD) -> "ScoredSubmission":
         """Read the labels and score."""
-        submission, folder = self.submission, f"submissions/{self.submission.submission_id}"
         bundles = [replace(item, frame=item.frame.within(self.release)) for item in self.bundles]
         scores = score_all(((item.frame, item.predictions) for item in bundles), method)
-        files = {
-            f"{folder}/{bundle.rows}": item.data
-            for bundle, item in zip(submission.all_bundles, bundles, strict=True)
-        }
-        files[f"{folder}/{Submission.layout.manifest}"] = submission.to_bytes()
-        files[scores_path(submission.submission_id)] = scores.to_bytes()
-        return ScoredSubmission(submission, self.release, scores, files, bundles)
+        return ScoredSubmission(self.submission, self.release, bundles, scores)
 
 
-def require_no_stated_scores(submission: Submission) -> None:
-    """On the holdout, telling a submitter whether a guessed score is right would reveal labels."""
-    if submission.split is Split.HOLDOUT and any(
-        run.task_metrics or run.all_results for run in submission.runs
-    ):
-        raise PolicyError("A holdout submission states no scores. Make its run with `emma predict`.")
+@dataclass(frozen=True)
+class ScoredSubmission(CheckedSubmission):
+    """A submission with its unrounded `scores`."""
 
+    scores: Scores
 
-def require_true_claims(scored: ScoredSubmission) -> None:
-    """Refuse runs that state other scores than their predictions give."""
-    if wrong := scored.claim_differences():
-        raise ScoreMismatchError(
-            f"The submission states scores that its predictions do not give: {', '.join(wrong)}."
+    @property
+    def row(self) -> LeaderboardRow:
+        """The leaderboard row, unrounded and unranked."""
+        return with_scores(super().row, self.scores)
+
+    def files(self) -> dict[str, bytes]:
+        """The submission, its scores and their breakdowns, such as by SNR, by path within a board."""
+        name, stored = (
+            self.submission.submission_id,
+            zip(self.submission.all_bundles, self.bundles, strict=True),
         )
+        return {
+            **{f"submissions/{name}/{bundle.rows}": item.data for bundle, item in stored},
+            f"submissions/{name}/{Submission.layout.manifest}": self.submission.to_bytes(),
+            scores_path(name): self.scores.to_bytes(),
+            breakdowns_path(name): breakdowns.serialize((b.frame, b.predictions) for b in self.bundles),
+        }
+
+    def claim_differences(self) -> dict[str, tuple[object, object]]:
+        """The scores that the submitter's runs state wrongly, each as (stated, recomputed)."""
+        stated = {task: value for run in self.submission.runs for task, value in run.task_metrics.items()}
+        return differences(stated, {task: self.row.task_scores.get(task) for task in stated}, "run")
+
+    def require_true_claims(self) -> None:
+        if wrong := ", ".join(self.claim_differences()):
+            raise ScoreMismatchError(
+                f"The submission states scores that its predictions do not give: {wrong}."
+            )
 
 
 class HoldoutScorer:
@@ -197,15 +172,19 @@ class HoldoutScorer:
 
     def accept(self, subject: Subject) -> ScoredSubmission:
         """Like `recompute`, and refuses stated scores that are wrong, or any at all on the holdout."""
-        bundles = load_bundles(subject)
-        require_no_stated_scores(require_submission(bundles))
-        require_true_claims(scored := self.recompute(bundles))
+        valid = self._checked(subject)
+        valid.require_no_stated_scores()
+        scored = valid.score()
+        scored.require_true_claims()
         return scored
 
     def recompute(self, subject: Subject, method: IntervalMethod = intervals.METHOD) -> ScoredSubmission:
         """Validate and score a submission, whatever scores it states itself."""
+        return self._checked(subject).score(method)
+
+    def _checked(self, subject: Subject) -> CheckedSubmission:
         bundles = load_bundles(subject)
-        return checked(require_submission(bundles), self.validator.validate(bundles)).score(method)
+        return checked(bundles.require_submission(), self.validator.validate(bundles))
 
 
 def require_labels(release: Release) -> None:
@@ -222,11 +201,7 @@ def checked(submission: Submission, report: ValidationReport) -> CheckedSubmissi
         # One that was put together in Python gets names that hold anywhere, and an id.
         stored = [replace(item.bundle, rows=f"{item.frame.key}.parquet") for item in report.bundles]
         main = len(submission.prediction_bundles)
-        update = {
-            "prediction_bundles": stored[:main],
-            "real_bundles": stored[main:],
-            "data_release_hash": report.release.content_hash,
-        }
-        submission = submission.model_copy(update=update)
+        update = {"prediction_bundles": stored[:main], "real_bundles": stored[main:]}
+        submission = submission.model_copy(update=update | {"data_release_hash": report.release.content_hash})
         submission.submission_id = submission.compute_id()
     return CheckedSubmission(submission, report.release, report.bundles)

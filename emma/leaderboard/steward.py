@@ -29,23 +29,30 @@ from emma.errors import (
 )
 from emma.files import StrPath
 from emma.hashing import short
-from emma.leaderboard.keys import SigningKey, public_keys
-from emma.leaderboard.ledger import Ledger, now
-from emma.leaderboard.records import Admission, Check, Closing, KeyChange, Opening, Publication, Unsealing
+from emma.leaderboard.keys import Key, SigningKey, public_keys
+from emma.leaderboard.ledger import Ledger, is_intact, now, recover
 from emma.leaderboard.rules import BoardState, operator_as_steward
-from emma.leaderboard.withholding import is_intact, recover
 from emma.outputs import require_apart
 from emma.parallel import Pool, Progress, silent
 from emma.primitives import Split
 from emma.schemas.backbone import BackboneIdentity
-from emma.schemas.board import LedgerEntry, Policy, PreRegistration
+from emma.schemas.board import (
+    Admission,
+    Check,
+    Closing,
+    KeyChange,
+    LedgerEntry,
+    Opening,
+    Policy,
+    PreRegistration,
+    Publication,
+    Unsealing,
+)
 from emma.schemas.recipe import DatasetRecipe, SealedRange
 from emma.schemas.release import DataReleaseManifest, VaultManifest, commitment
 from emma.schemas.run import ReplayLog
 
 RELEASE_FILE = "release/release.json"
-
-Key = StrPath | SigningKey
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +61,16 @@ def _without_holdout(recipe: DatasetRecipe) -> DatasetRecipe:
     return recipe.model_copy(update={"splits": recipe.public_splits})
 
 
+def _recipes(release: Release) -> list[DatasetRecipe]:
+    return [entry.recipe for entry in release.manifest.datasets if entry.recipe]
+
+
 def _complete_policy(policy: Policy, signer: SigningKey) -> Policy:
     stewards, roster = public_keys(policy.stewards), public_keys(policy.roster)
-    if (
-        signer.public not in stewards.values()
-        and stewards.setdefault(signer.name, signer.public) != signer.public
-    ):
-        raise UsageError(f"Two stewards are named '{signer.name}'. Name the other one with NAME=KEY.pub.")
+    if signer.public not in stewards.values():
+        if signer.name in stewards:
+            raise UsageError(f"Two stewards are named '{signer.name}'. Name the other one with NAME=KEY.pub.")
+        stewards[signer.name] = signer.public
     BoardState().require_distinct(roster)
     if len(set(roster.values())) < len(roster):
         raise UsageError("One key is on the roster under two names.")
@@ -112,8 +122,7 @@ def seal(
     counts = [count or recipe.splits[Split.DEV].count for recipe in plain]
     if (Path(sealed) / VaultManifest.layout.manifest).exists():
         # An earlier call got this far. Its secret is kept, and only the board may be left to open.
-        entries = open_vault(sealed).manifest.datasets
-        committed = [entry.recipe for entry in entries if entry.recipe]
+        committed = _recipes(open_vault(sealed))
         if [_without_holdout(recipe).content_hash for recipe in committed] != [r.content_hash for r in plain]:
             raise OutputError(f"{sealed} is the vault of other recipes, and a vault is never replaced.")
         if (held := [recipe.splits[Split.HOLDOUT].count for recipe in committed]) != counts:
@@ -133,14 +142,13 @@ def seal(
             sites = trace_secret_sites(plain, secret, staging, progress)
             with Pool(jobs) as pool:
                 parts = write_holdout(staging, plain, counts, secret, pool, progress, sites)
-            ranges = {
-                name: SealedRange(count=part.count, commitment=commitment(secret, part, sites))
-                for name, part in parts.items()
-            }
-            committed = [
-                r.model_copy(update={"splits": {**r.splits, Split.HOLDOUT: ranges[r.dataset_id]}})
-                for r in plain
-            ]
+            committed = []
+            for recipe in plain:
+                part = parts[recipe.dataset_id]
+                holdout = SealedRange(count=part.count, commitment=commitment(secret, part, sites))
+                committed.append(
+                    recipe.model_copy(update={"splits": recipe.splits | {Split.HOLDOUT: holdout}})
+                )
             manifest = generate(committed, public, jobs=jobs, progress=progress).manifest
             VaultManifest(release=manifest, holdout=parts, secret=secret, sites=sites).save(staging)
     release = Release.open(public)
@@ -150,10 +158,9 @@ def seal(
     if release.content_hash != opening.data_release_hash:
         raise IntegrityError(f"{public} is not the release that {sealed} was sealed for.")
     files = {
-        f"release/{e.dataset_id}.yaml": dump_recipe(e.recipe).encode()
-        for e in release.manifest.datasets
-        if e.recipe
-    } | pack_files(own_pins(plain))
+        f"release/{recipe.dataset_id}.yaml": dump_recipe(recipe).encode() for recipe in _recipes(release)
+    }
+    files |= pack_files(own_pins(plain))
     with ledger.writing(create=True) as state:
         if not state.records:
             ledger.append(state, "open", opening, signer, files | {RELEASE_FILE: release.manifest.to_bytes()})
@@ -210,10 +217,9 @@ def preregister(
             fingerprint_scheme=identity.scheme,
             fingerprint_parts=identity.parts,
         )
+        content = declared.plain("timestamp", "hash")
         for entry, body in state.records:
-            if isinstance(body, PreRegistration) and body.plain("timestamp", "hash") == declared.plain(
-                "timestamp", "hash"
-            ):
+            if isinstance(body, PreRegistration) and body.plain("timestamp", "hash") == content:
                 return body, entry
         declared.hash = declared.compute_hash()
         return declared, ledger.append(state, "prereg", declared, signer)
@@ -249,10 +255,8 @@ def attest(replay: StrPath, *, board: StrPath, key: Key) -> tuple[ReplayLog, Led
                 f"{replay} replays {record.subject_id}, which is not a submission on this board."
             )
         scoring = state.scorings[record.subject_id][1]
-        is_same_backbone = record.backbone_fingerprint == scoring.row.backbone_fingerprint
-        if record.data_release_hash != scoring.row.data_release_hash or (
-            record.agrees and not is_same_backbone
-        ):
+        is_other_backbone = record.agrees and record.backbone_fingerprint != scoring.row.backbone_fingerprint
+        if is_other_backbone or record.data_release_hash != scoring.row.data_release_hash:
             raise IntegrityError(
                 f"{replay} names another backbone or release than the row of {record.subject_id}."
             )
@@ -287,18 +291,14 @@ def rekey(
     ledger = Ledger(board)
     if not (change.stewards or change.roster) or not (key or sealed):
         raise UsageError("Name a new key with --member or --steward, and sign with --key or --sealed.")
-    signer = (
-        SigningKey.for_recovery(open_vault(sealed).secret or "") if sealed else SigningKey.load(key or "")
-    )
+    secret = open_vault(sealed).secret if sealed else None
+    signer = SigningKey.for_recovery(secret) if secret else SigningKey.load(key or "")
     with ledger.writing() as state:
         if sealed and signer.public != state.recovery_key:
             raise PolicyError(f"{board} accepts no key change from {sealed}. Sign with a steward's --key.")
-        earlier = next((entry for entry, body in state.records if body == change), None)
-        policy = state.policy
-        is_current = (
-            change.stewards.items() <= policy.stewards.items()
-            and change.roster.items() <= policy.roster.items()
-        )
+        earlier, policy = state.entry_with("rekey", change), state.policy
+        is_current = change.stewards.items() <= policy.stewards.items()
+        is_current &= change.roster.items() <= policy.roster.items()
         return earlier if earlier and is_current else ledger.append(state, "rekey", change, signer)
 
 
@@ -313,7 +313,7 @@ def admit(
     with ledger.writing() as state:
         state.require_steward(signer.public)
         state.require_distinct(roster)
-        earlier = next((entry for entry, body in state.records if body == admission), None)
+        earlier = state.entry_with("admit", admission)
         is_current = admission.roster.items() <= state.policy.roster.items()
         return earlier if earlier and is_current else ledger.append(state, "admit", admission, signer)
 
@@ -328,10 +328,9 @@ def close(*, sealed: Sequence[StrPath], board: StrPath, key: Key) -> LedgerEntry
         for vault in vaults:
             _require_own_board(state, vault, signer)
         packs = {} if state.secret else pack_files(vaults[0].secret_sites.values())
-        published = {name for entry in state.entries for name in entry.files}
         files, hashes = {}, state.withheld
         for entry in state.entries:
-            for name in entry.withheld.keys() - published:
+            for name in entry.withheld.keys() - state.publishers.keys():
                 holder = next((vault for vault in vaults if is_intact(vault, name, hashes[name])), None)
                 if holder:
                     files[name] = recover(holder, name, hashes[name]) or b""

@@ -3,23 +3,15 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from emma.errors import (
-    EmmaError,
-    HoldoutAccessError,
-    IntegrityError,
-    InvalidInputError,
-    TaskNotReleased,
-)
+from emma.errors import EmmaError, HoldoutAccessError, IntegrityError, InvalidInputError, TaskNotReleased
 from emma.files import StrPath
-from emma.leaderboard.keys import SigningKey, is_signed_by
-from emma.leaderboard.ledger import Ledger
-from emma.leaderboard.ranking import MOST_LISTED, ranked
-from emma.leaderboard.records import Attempt, Opening, Remark, Restoration, Scoring
-from emma.leaderboard.repeats import hold_back, likeness_of, mark_repeats, mark_same_backbones
+from emma.leaderboard import ranking
+from emma.leaderboard.keys import Key, SigningKey
+from emma.leaderboard.ledger import Ledger, is_intact, withhold
 from emma.leaderboard.rules import BoardState
 from emma.leaderboard.scorer import (
     CheckedSubmission,
@@ -27,19 +19,25 @@ from emma.leaderboard.scorer import (
     breakdowns_path,
     checked,
     require_labels,
-    require_no_stated_scores,
-    require_submission,
-    require_true_claims,
     rounded,
     scores_path,
     with_scores,
 )
-from emma.leaderboard.validator import Bundles, Folders, Subject, load_bundles
-from emma.leaderboard.withholding import is_intact, withhold
+from emma.leaderboard.submissions import Bundles, Folders, Subject, is_genuine, load_bundles
 from emma.leaderboard.wording import repeat_notes
 from emma.metrics import intervals
 from emma.primitives import Split
-from emma.schemas.board import EntryKind, LeaderboardRow, LedgerEntry, Policy
+from emma.schemas.board import (
+    Attempt,
+    EntryKind,
+    LeaderboardRow,
+    LedgerEntry,
+    Opening,
+    Policy,
+    Remark,
+    Restoration,
+    Scoring,
+)
 from emma.schemas.run import Regime, Submission
 from emma.schemas.scores import Scores, TaskResult
 from emma.scoring import breakdowns
@@ -68,12 +66,7 @@ class LeaderboardStore:
         self.ledger = board if isinstance(board, Ledger) else Ledger(board)
 
     def add(
-        self,
-        submission: Subject,
-        data: Folders,
-        *,
-        real: Folders = (),
-        key: StrPath | SigningKey | None = None,
+        self, submission: Subject, data: Folders, *, real: Folders = (), key: Key | None = None
     ) -> Posted:
         """Score a submission as HoldoutScorer does, and record it, signed by the steward's `key`.
 
@@ -82,7 +75,7 @@ class LeaderboardStore:
         raised. One of the data, key or board records nothing.
         """
         bundles, signer = load_bundles(submission), SigningKey.load(key) if key else None
-        manifest, scorer = require_submission(bundles), HoldoutScorer(data, real)
+        manifest, scorer = bundles.require_submission(), HoldoutScorer(data, real)
         if not self.ledger.path.exists():
             if manifest.split is Split.HOLDOUT:
                 raise HoldoutAccessError(
@@ -97,13 +90,11 @@ class LeaderboardStore:
             state.require_open()
             state.require_steward(signer.public if signer else None)
             entry, is_new = self.post(state, bundles, scorer, signer)
-        rows = {row.submission_id: row for row in self.rows(state, most_listed=MOST_LISTED)}
+        rows = {row.submission_id: row for row in self.rows(state, most_listed=ranking.MOST_LISTED)}
         row = rows[entry.body["row"]["submission_id"]]
         for note in repeat_notes(row, rows):
             log.warning("%s has the %s, and its row says so.", row.model, note)
-        stored = state.scorings[row.submission_id][1].row
-        means = {"ood_avg": stored.ood_avg, "ood_avg_interval": stored.ood_avg_interval}
-        return Posted(row.model_copy(update=means), entry, is_new)
+        return Posted(row, entry, is_new)
 
     def post(
         self, state: BoardState, bundles: Bundles, scorer: HoldoutScorer, signer: SigningKey | None
@@ -112,10 +103,15 @@ class LeaderboardStore:
 
         Whatever can refuse a holdout submission comes before `score`, the first to read a label.
         """
-        manifest = require_submission(bundles)
+        manifest = bundles.require_submission()
 
-        def submitters_fault(*kinds: type[EmmaError]) -> AbstractContextManager[None]:
-            return self._recording_refusals(state, manifest, signer, kinds or (EmmaError,))
+        @contextmanager
+        def submitters_fault(kind: type[EmmaError] = EmmaError) -> Iterator[None]:
+            try:
+                yield
+            except kind as error:
+                self._record_refusal(state, manifest, error, signer)
+                raise
 
         with submitters_fault():
             state.require_release(manifest.data_release_hash or state.data_release_hash or "")
@@ -134,7 +130,7 @@ class LeaderboardStore:
             valid = checked(manifest, report)
             earlier = state.scorings.get(valid.submission.submission_id)
             if not earlier:
-                require_no_stated_scores(manifest)
+                valid.require_no_stated_scores()
                 state.check_scoring(body := _scoring_record(valid))
                 state.require_distinct([manifest.submitter])
         if earlier:
@@ -142,14 +138,14 @@ class LeaderboardStore:
             return earlier[0], False
 
         scored = valid.score()
-        body.likeness = likeness_of(scored)
+        body.likeness = ranking.likeness_of(scored)
         if manifest.split is Split.HOLDOUT:
-            body.row, withheld = rounded(scored.row, release), withhold(release, scored.files_to_post())
+            body.row, withheld = rounded(scored.row, release), withhold(release, scored.files())
             return self.ledger.append(state, "score", body, signer, withheld=withheld), True
         with submitters_fault():
-            require_true_claims(scored)
+            scored.require_true_claims()
         body.row = scored.row
-        return self.ledger.append(state, "score", body, signer, scored.files_to_post()), True
+        return self.ledger.append(state, "score", body, signer, scored.files()), True
 
     def _restore(self, state: BoardState, valid: CheckedSubmission, signer: SigningKey | None) -> None:
         name, recorded = valid.submission.submission_id, state.withheld
@@ -157,56 +153,37 @@ class LeaderboardStore:
         lost = [file for file in entry.withheld if not is_intact(valid.release, file, recorded[file])]
         if not lost:
             return
-        files = valid.score(scoring.interval_method).files_to_post()
+        files = valid.score(scoring.interval_method).files()
         hashes = withhold(valid.release, {file: files[file] for file in lost})
         # Another CPU or library version may give the same figures in other bytes.
         if changed := {file: digest for file, digest in hashes.items() if digest != recorded[file]}:
             self.ledger.append(state, "restore", Restoration(submission_id=name), signer, withheld=changed)
         log.info("Restored %d withheld files of %s in %s.", len(lost), name, valid.release.folder)
 
-    @contextmanager
-    def _recording_refusals(
-        self,
-        state: BoardState,
-        submission: Submission,
-        signer: SigningKey | None,
-        kinds: tuple[type[EmmaError], ...],
-    ) -> Iterator[None]:
-        try:
-            yield
-        except kinds as error:
-            submitter: str | None = submission.submitter
-            if state.policy.roster:
-                is_genuine = is_signed_by(
-                    submission.signer, submission.signature, "submission", submission.content_hash
-                )
-                submitter = state.member_named(submission.signer) if is_genuine else None
-            attempt = Attempt(
-                submission_id=submission.compute_id(), submitter=submitter, reason=type(error).__name__
-            )
-            if all(body != attempt for _, body in state.records):
-                self.ledger.append(state, "refusal", attempt, signer)
-            raise
+    def _record_refusal(
+        self, state: BoardState, submission: Submission, error: EmmaError, signer: SigningKey | None
+    ) -> None:
+        name: str | None = submission.submitter
+        if state.policy.roster:
+            name = state.member_named(submission.signer) if is_genuine(submission) else None
+        attempt = Attempt(submission_id=submission.compute_id(), submitter=name, reason=type(error).__name__)
+        if not state.entry_with("refusal", attempt):
+            self.ledger.append(state, "refusal", attempt, signer)
 
-    def note(self, submission_id: str, reason: str, key: StrPath | SigningKey | None = None) -> LedgerEntry:
+    def note(self, submission_id: str, reason: str, key: Key | None = None) -> LedgerEntry:
         """Show a note beside a row, given its id or the start of it. A repeat returns the earlier entry."""
         return self._remark("note", submission_id, reason, key)
 
-    def withdraw(
-        self, submission_id: str, reason: str, key: StrPath | SigningKey | None = None
-    ) -> LedgerEntry:
+    def withdraw(self, submission_id: str, reason: str, key: Key | None = None) -> LedgerEntry:
         """Like `note`, and takes the row out of the ranking for good."""
         return self._remark("withdraw", submission_id, reason, key)
 
-    def _remark(
-        self, kind: EntryKind, typed: str, reason: str, key: StrPath | SigningKey | None
-    ) -> LedgerEntry:
+    def _remark(self, kind: EntryKind, typed: str, reason: str, key: Key | None) -> LedgerEntry:
         with self.ledger.writing() as state:
             signer = state.signer(key)
             state.require_steward(signer.public if signer else None)
             remark = Remark.build(submission_id=_whole_id(state, typed), reason=reason)
-            earlier = (entry for entry, body in state.records if (entry.kind, body) == (kind, remark))
-            return next(earlier, None) or self.ledger.append(state, kind, remark, signer)
+            return state.entry_with(kind, remark) or self.ledger.append(state, kind, remark, signer)
 
     def _published(self, state: BoardState, name: str) -> bytes | None:
         entry = state.publishers.get(name)
@@ -236,20 +213,14 @@ class LeaderboardStore:
         data = self._published(state, breakdowns_path(submission_id))
         return list(breakdowns.read(data).to_pylist()) if data else []
 
-    def _keyed_by_axis(self, state: BoardState, row: LeaderboardRow, scoring: Scoring) -> LeaderboardRow:
-        """`row`, with each score that is not under its task's ranked axis moved to `<task>.<axis>`."""
+    def _key_by_axis(self, state: BoardState, row: LeaderboardRow, scoring: Scoring) -> None:
+        """Move each score of `row` that is not under its task's ranked axis to `<task>.<axis>`."""
         keys = {task: f"{task}.{axis}" for task, axis in scoring.other_axes.items()}
         if not (keys or row.complete):  # Before format 3, only the breakdowns named such an axis.
             named = {piece["task"] for piece in self.published_breakdowns(state, row.submission_id)}
             keys = {key.rpartition(".")[0]: key for key in named - row.task_scores.keys()}
-        if not keys:
-            return row
-        return row.model_copy(
-            update={
-                name: {keys.get(task, task): value for task, value in getattr(row, name).items()}
-                for name in ("task_scores", "task_intervals", "sim_real_gaps", "missing_folds")
-            }
-        )
+        for name in ("task_scores", "task_intervals", "sim_real_gaps", "missing_folds"):
+            setattr(row, name, {keys.get(task, task): value for task, value in getattr(row, name).items()})
 
     def rows(
         self, state: BoardState | None = None, *, most_listed: int | None = None
@@ -265,29 +236,26 @@ class LeaderboardStore:
         attempts = Counter(name_key(submitter) for submitter in tried if submitter)
         rows = {}
         for name, (_, scoring) in state.scorings.items():
-            row = scoring.row
+            row = scoring.row.model_copy()
             if row.rounded and state.secret and (scores := self.published_scores(state, name)):
                 row = with_scores(row, scores)
-            derived: dict[str, object] = {
-                "operator": row.submitter in state.policy.operators,
-                "attempts": attempts[name_key(row.submitter)],
-                "withdrawn": state.withdrawals.get(name),
-                "steward_notes": [],
-            }
             if not row.complete:
-                row = row.model_copy(update={"ood_avg": None, "ood_avg_interval": None})
-            rows[name] = self._keyed_by_axis(state, row, scoring).model_copy(
-                update=derived | {"rescored_by": [], "replayed_by": [], "disputed_by": []}
-            )
+                row.ood_avg = row.ood_avg_interval = None
+            self._key_by_axis(state, row, scoring)
+            row.operator = row.submitter in state.policy.operators
+            row.attempts, row.withdrawn = attempts[name_key(row.submitter)], state.withdrawals.get(name)
+            row.rescored_by, row.replayed_by, row.disputed_by, row.steward_notes = [], [], [], []
+            rows[name] = row
         for (name, kind, checker), (_, check) in state.checks().items():
             row = rows[name]
             passed = row.rescored_by if kind == "rescore" else row.replayed_by
             names = passed if check.agrees else row.disputed_by
-            names += [] if checker in names else [checker]
+            if checker not in names:
+                names.append(checker)
         postings = [(rows[name], entry, own.likeness) for name, (entry, own) in state.scorings.items()]
-        mark_repeats(postings)
-        hold_back(postings)
-        mark_same_backbones(
+        ranking.mark_repeats(postings)
+        ranking.hold_back(postings)
+        ranking.mark_same_backbones(
             (rows[name], scoring.other_fingerprints.values()) for name, (_, scoring) in state.scorings.items()
         )
         for entry, body in state.records:
@@ -297,7 +265,7 @@ class LeaderboardStore:
         for row in rows.values():
             regime = get_args(Regime).index(row.regime)
             tracks[row.split is not Split.HOLDOUT, places[row.data_release_hash], regime].append(row)
-        return [row for track in sorted(tracks) for row in ranked(tracks[track], most_listed)]
+        return [row for track in sorted(tracks) for row in ranking.ranked(tracks[track], most_listed)]
 
 
 def _release_order(state: BoardState, rows: Collection[LeaderboardRow]) -> dict[str, int]:

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from emma.leaderboard.ranking import ranked
-from emma.leaderboard.repeats import mark_repeats
+from emma.leaderboard.ranking import mark_repeats, ranked
 from emma.leaderboard.wording import not_apart_text, rank_text, repeat_notes
 from emma.schemas.board import LeaderboardRow, LedgerEntry
 from forgery import rewrite
