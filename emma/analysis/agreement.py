@@ -1,22 +1,26 @@
 """Whether backbones rank on real recordings as they do on synthetic scenes."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from emma.analysis.kendall import kendall_tau
-from emma.analysis.models import AVERAGE, EvaluatedModel, Source, choose_tasks, group_seeds
+import numpy as np
+from scipy import stats
+
+from emma.analysis.results import AVERAGE, Results, grouped, paired
+from emma.analysis.sources import Source, group_seeds
 from emma.errors import InvalidInputError
 from emma.files import StrPath
 from emma.hashing import short
-from emma.schemas.backbone import BackboneIdentity
 from emma.schemas.base import Interval
 from emma.schemas.task import task_of, task_order
 
 log = logging.getLogger(__name__)
 
+_Z = float(stats.norm.ppf(0.975))
 MIN_BACKBONES = 4
 """Three unrelated scores fall in the same order one time in six, so their tau says nothing."""
 
@@ -54,10 +58,6 @@ class Agreement:
     note: str = ""
 
 
-_Column = dict[str, EvaluatedModel]
-"""The models that have a score on one task of one release, by fingerprint."""
-
-
 def rank_agreement(paths: Sequence[StrPath], tasks: Sequence[str] = ()) -> list[Agreement]:
     """Kendall's tau between synthetic and real scores, for each pair of datasets that share a task.
 
@@ -71,30 +71,26 @@ def rank_agreement(paths: Sequence[StrPath], tasks: Sequence[str] = ()) -> list[
     first run's stands for the synthetic one.
     """
     models = group_seeds(map(Source.open, paths))
-    for model in models:
-        _backbone(model)
-        model.require_scores()
-    synthetic, real = _sides(models, list(tasks) == [AVERAGE])
+    synthetic, real = _sides(models, any_kind=list(tasks) == [AVERAGE])
     names = _paired_names(synthetic, real)
     ours, theirs = _columns(synthetic), _columns(real)
     rows = [
         _agreement(task, one, real_task, other, names)
-        for (task, _), one in ours.items()
-        for (real_task, _), other in theirs.items()
+        for task, one in ours
+        for real_task, other in theirs
         if task_of(task) == task_of(real_task)
     ]
     shared = {row.real_release_hash for row in rows if row.task != AVERAGE}
-    rows = [
-        row for row in rows if row.task != AVERAGE or AVERAGE in tasks or row.real_release_hash not in shared
-    ]
+    if AVERAGE not in tasks:
+        rows = [row for row in rows if row.task != AVERAGE or row.real_release_hash not in shared]
     if not shared and all(len(row.scores) < 2 for row in rows):
-        listed = [", ".join(dict.fromkeys(task for task, _ in side)) for side in (ours, theirs)]
         raise InvalidInputError(
-            f"The two sides share no task: the synthetic runs have {listed[0]}, and the real ones "
-            f"{listed[1]}. Evaluate a task that both releases have, or all tasks of each for ood_avg."
+            f"The two sides share no task: the synthetic runs have {', '.join(synthetic.choose())}, and the "
+            f"real ones {', '.join(real.choose())}. Evaluate a task that both releases have, or all tasks of "
+            "each for ood_avg."
         )
-    chosen = choose_tasks([row.task for row in rows], tasks) if tasks else None
-    rows = [row for row in rows if chosen is None or row.task in chosen]
+    chosen = synthetic.choose(tasks, among=[row.task for row in rows])
+    rows = [row for row in rows if row.task in chosen]
     if (most := max(len(row.scores) for row in rows)) < MIN_BACKBONES:
         raise InvalidInputError(
             f"A ranking needs at least {MIN_BACKBONES} backbones with a synthetic and a real score on one "
@@ -103,108 +99,130 @@ def rank_agreement(paths: Sequence[StrPath], tasks: Sequence[str] = ()) -> list[
     return rows
 
 
-def _path(model: EvaluatedModel) -> str:
-    return str(model.sources[0].path)
-
-
-def _backbone(model: EvaluatedModel) -> BackboneIdentity:
-    if model.regime != "frozen" or not model.run.backbone:
-        what = "names no backbone" if model.regime == "frozen" else f"is of a {model.regime} model"
-        raise InvalidInputError(
-            f"{_path(model)} {what}. Only frozen backbones are the same model on both releases, so give only "
-            "runs that `emma eval` made."
-        )
-    return model.run.backbone
-
-
-def _sides(
-    models: Sequence[EvaluatedModel], any_kind: bool
-) -> tuple[list[EvaluatedModel], list[EvaluatedModel]]:
-    synthetic = [model for model in models if not model.is_real]
-    real = [model for model in models if model.is_real]
-    if any_kind and not (synthetic and real) and len({model.track for model in models}) == 2:
-        synthetic = [model for model in models if model.track == models[0].track]
-        real = [model for model in models if model.track != models[0].track]
-    if not synthetic or not real:
-        lacking = "an imported" if synthetic else "a synthetic"
-        raise InvalidInputError(
-            f"None of these runs is on {lacking} release. Evaluate each backbone with such a release as "
-            "--data too, and give the runs of both sides."
-        )
-    if other := next((model for model in synthetic if model.track != synthetic[0].track), None):
-        raise InvalidInputError(
-            f"{_path(synthetic[0])} and {_path(other)} are on different synthetic releases or splits, so "
-            "their scores make no ranking. Give the runs of one at a time."
-        )
-    return synthetic, real
-
-
-def _paired_names(synthetic: Sequence[EvaluatedModel], real: Sequence[EvaluatedModel]) -> dict[str, str]:
-    """The shown name of each fingerprint that has runs on both sides."""
-    ours, theirs = ({_backbone(model).pairing_key: model for model in side} for side in (synthetic, real))
-    for side, other, lacking in ((ours, theirs, "real"), (theirs, ours, "synthetic")):
-        for model in (model for fingerprint, model in side.items() if fingerprint not in other):
-            log.warning(
-                "%s is left out: no %s run has a backbone with the same code, weights and options.",
-                _path(model),
-                lacking,
-            )
-    names = {}
-    for fingerprint in (fingerprint for fingerprint in ours if fingerprint in theirs):
-        backbone = _backbone(ours[fingerprint])
-        names[fingerprint] = " ".join([backbone.name, *map("=".join, backbone.choices.items())])
-    counts = Counter(names.values())
-    return {key: name if counts[name] == 1 else _path(ours[key]) for key, name in names.items()}
-
-
-def _columns(models: Sequence[EvaluatedModel]) -> dict[tuple[str, str], _Column]:
-    """By task and track, in the order of the tasks. Secondary axes are no part of them."""
-    columns: dict[tuple[str, str], _Column] = {}
+def _sides(models: Results, any_kind: bool) -> tuple[Results, Results]:
     for model in models:
-        fingerprint = _backbone(model).pairing_key
-        for task in (task for task in model.scores if task not in model.run.secondary):
-            column = columns.setdefault((task, model.track), {})
-            first = next(iter(column.values()), model)
-            if task != AVERAGE and (axis := first.results[task].axis) != model.results[task].axis:
+        regime = model.setting.regime
+        if regime != "frozen" or not model.run.backbone:
+            what = "names no backbone" if regime == "frozen" else f"is of a {regime} model"
+            raise InvalidInputError(
+                f"{model.path} {what}. Only frozen backbones are the same model on both releases, so give "
+                "only runs that `emma eval` made."
+            )
+        model.require_scores()
+    releases = list(models.by(lambda model: model.setting.scenes).values())
+    synthetic = [own for own in releases if not own[0].setting.is_real]
+    if any_kind and len(releases) == 2 and len(synthetic) != 1:
+        return releases[0], releases[1]
+    if len(synthetic) in (0, len(releases)):
+        raise InvalidInputError(
+            f"None of these runs is on {'an imported' if synthetic else 'a synthetic'} release. Evaluate "
+            "each backbone with such a release as --data too, and give the runs of both sides."
+        )
+    if len(synthetic) > 1:
+        raise InvalidInputError(
+            f"{synthetic[0][0].path} and {synthetic[1][0].path} are on different synthetic releases or "
+            "splits, so their scores make no ranking. Give the runs of one at a time."
+        )
+    return synthetic[0], Results(model for model in models if model.setting.is_real)
+
+
+def _paired_names(synthetic: Results, real: Results) -> dict[str, str]:
+    """The shown name of each fingerprint that has runs on both sides."""
+    both = {str(model.fingerprint): model for model, _ in paired(synthetic, real)}
+    for side, lacking in ((synthetic, "real"), (real, "synthetic")):
+        for model in side:
+            if model.fingerprint not in both:
+                message = "%s is left out: no %s run has a backbone with the same code, weights and options."
+                log.warning(message, model.path, lacking)
+    counts = Counter(model.variant for model in both.values())
+    return {key: own.variant if counts[own.variant] == 1 else str(own.path) for key, own in both.items()}
+
+
+def _columns(side: Results) -> list[tuple[str, Results]]:
+    """Each task under its main axis, with the models that have it, for each release in turn."""
+    columns = []
+    for task in sorted(side.choose(), key=task_order):
+        for models in Results(side.columns[task]).by(lambda model: model.setting.scenes).values():
+            axes = {model.details[task].axis: model.path for model in models if task != AVERAGE}
+            if len(axes) > 1:
+                held_out = " and ".join(f"{path} holds out {axis}" for axis, path in axes.items())
                 raise InvalidInputError(
-                    f"On {task}, {_path(first)} holds out {axis} and {_path(model)} "
-                    f"{model.results[task].axis}. Evaluate every backbone under the same --protocol."
+                    f"On {task}, {held_out}. Evaluate every backbone under the same --protocol."
                 )
-            if column.setdefault(fingerprint, model) is not model:
-                raise InvalidInputError(
-                    f"{_path(column[fingerprint])} and {_path(model)} both score the same backbone on "
-                    f"{task} of one release, and it may count only once. Leave one of them out."
-                )
-    return dict(sorted(columns.items(), key=lambda item: task_order(item[0][0])))
+            for first, *others in grouped(models, lambda model: model.fingerprint).values():
+                if others:
+                    raise InvalidInputError(
+                        f"{first.path} and {others[0].path} both score the same backbone on {task} of one "
+                        "release, and it may count only once. Leave one of them out."
+                    )
+            columns.append((task, models))
+    return columns
 
 
-def _normalized(model: EvaluatedModel, task: str) -> tuple[float, Interval | None]:
-    result, summary = model.results.get(task), model.scores[task]
-    floor, ceiling = (result.floor, result.ceiling) if result else (0, 1)
-
-    def scaled(value: float) -> float:
-        # Rounded, so that equal scores stay tied whatever order their folds were summed in.
-        return round((value - floor) / (ceiling - floor), 12)
-
-    ends = sorted(map(scaled, summary.interval or ()))
-    return scaled(summary.mean), (ends[0], ends[1]) if ends else None
-
-
-def _agreement(task: str, ours: _Column, real_task: str, theirs: _Column, names: dict[str, str]) -> Agreement:
-    scores, notes = [], []
-    for key in (key for key in names if key in ours and key in theirs):
-        (x, x_interval), (y, y_interval) = _normalized(ours[key], task), _normalized(theirs[key], real_task)
-        scores.append(PairedScore(names[key], key, x, y, x_interval, y_interval))
+def _agreement(task: str, ours: Results, real_task: str, theirs: Results, names: dict[str, str]) -> Agreement:
+    pairs = {one.fingerprint: (one, other) for one, other in paired(ours, theirs)}
+    scores = []
+    for key in (key for key in names if key in pairs):
+        one, other = pairs[key][0].results[task], pairs[key][1].results[real_task]
+        score = PairedScore(
+            backbone=names[key],
+            fingerprint=key,
+            # Rounded, so that equal scores stay tied whatever order their folds were summed in.
+            synthetic=round(one.normalize(one.score), 12),
+            real=round(other.normalize(other.score), 12),
+            synthetic_interval=one.normalized_interval,
+            real_interval=other.normalized_interval,
+        )
+        scores.append(score)
     synthetic, real = [score.synthetic for score in scores], [score.real for score in scores]
-    found: tuple[float | None, Interval | None, float | None] = None, None, None
+    tau, interval, p, notes = None, None, None, []
     if len(scores) < MIN_BACKBONES:
         notes.append(f"fewer than {MIN_BACKBONES} backbones")
     elif flat := [side for side, own in (("synthetic", synthetic), ("real", real)) if len(set(own)) == 1]:
         notes.append(f"no ranking: every backbone has the same {' and '.join(flat)} score")
     else:
-        found = kendall_tau(synthetic, real)
-    if lacking := [name for key, name in names.items() if key not in ours or key not in theirs]:
+        tau, interval, p = kendall_tau(synthetic, real)
+    if lacking := [name for key, name in names.items() if key not in pairs]:
         notes.append(f"no pair of scores for {', '.join(lacking)}")
-    run = next(iter(theirs.values())).run
-    release = PurePath(run.data_path or "").name or short(run.data_release_hash)
-    return Agreement(task, real_task, release, run.data_release_hash, tuple(scores), *found, "; ".join(notes))
+    run = theirs[0].run
+    return Agreement(
+        task=task,
+        real_task=real_task,
+        real_release=PurePath(run.data_path or "").name or short(run.data_release_hash),
+        real_release_hash=run.data_release_hash,
+        scores=tuple(scores),
+        tau=tau,
+        interval=interval,
+        p=p,
+        note="; ".join(notes),
+    )
+
+
+def kendall_tau(first: Sequence[float], second: Sequence[float]) -> tuple[float, Interval, float]:
+    """Tau-b between the paired values `first` and `second`, its 95% interval, and its two-sided p-value.
+
+    Each side needs three or more values that are not all equal. The interval is built as Wilson's is for a
+    proportion: it holds each t from which tau lies at most 1.96 standard errors, and half a step of its
+    scale, away. The variance at t is that of unrelated rankings, times 1 - t^2. A bootstrap or Fisher's z
+    would give a perfect order of five items an interval of no width.
+    """
+    result, count = stats.kendalltau(first, second), len(first)
+    tau = round(float(result.statistic), 12)  # A perfect order otherwise gives 0.9999999999999999.
+    (our_pairs, our_triples), (their_pairs, their_triples) = _sign_sums(first), _sign_sums(second)
+    # The variance of tau-b over all permutations of one side, which allows for ties.
+    shared = our_triples * their_triples / (our_pairs * their_pairs * (count - 2))
+    reach = _Z**2 * (2 + 4 * shared) / (count * (count - 1))
+    half_step = 2 / math.sqrt(our_pairs * their_pairs)
+
+    def upper_end(value: float) -> float:
+        value += half_step
+        return (value + math.sqrt(reach * (1 + reach - value**2))) / (1 + reach) if value < 1 else 1.0
+
+    return tau, (-upper_end(-tau), upper_end(tau)), float(result.pvalue)
+
+
+def _sign_sums(values: Sequence[float]) -> tuple[float, float]:
+    """With s the sign of a difference, the sums of s_ij^2, and of s_ij * s_ik for j other than k."""
+    signs = np.sign(np.subtract.outer(values, values))
+    pairs = float(np.square(signs).sum())
+    return pairs, float(np.square(signs.sum(axis=1)).sum()) - pairs

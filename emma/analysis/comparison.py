@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import stdtr
 
-from emma.analysis.models import AVERAGE, EvaluatedModel, Source, Summary, by_axis, group_seeds
-from emma.analysis.stored import open_predictions
+from emma.analysis.results import AVERAGE, Model, Result, Results
+from emma.analysis.sources import Source, by_axis, group_seeds, model_of, open_predictions
 from emma.errors import InvalidInputError, UsageError
 from emma.files import StrPath
 from emma.schemas.base import Interval
@@ -49,7 +49,7 @@ class Difference:
         if interval and (interval[0] > 0 or interval[1] < 0):
             verdict = "second is better" if (change.value > 0) == higher_is_better else "first is better"
         p = _p_value(change) if interval else None
-        return cls(task, first.value, second.value, change.value, interval, verdict, over, p)
+        return cls(task, first.value, second.value, change.value, interval, verdict, over=over, p=p)
 
 
 def _p_value(change: Estimate) -> float:
@@ -63,13 +63,13 @@ def _p_value(change: Estimate) -> float:
 class Comparison:
     """One row of a comparison of several models: two of them on one task."""
 
-    first: EvaluatedModel
-    second: EvaluatedModel
+    first: Model
+    second: Model
     difference: Difference
     """Its verdict follows `p_adjusted`."""
     p_adjusted: float | None
     """`difference.p` after the correction for all rows of the comparison."""
-    seeds: tuple[Summary | None, Summary | None]
+    seeds: tuple[Result | None, Result | None]
     """Each model's score over all its head seeds, where its runs hold that on the compared folds."""
 
 
@@ -84,21 +84,13 @@ def holm(p_values: Sequence[float]) -> list[float]:
 class _Rescored:
     """A model's stored predictions, one set for each head seed, each scored once on the folds asked for."""
 
-    def __init__(self, model: EvaluatedModel, data: StrPath | None) -> None:
+    def __init__(self, model: Model, data: StrPath | None) -> None:
         self.model, self.seeds = model, list[dict[str, LoadedBundle]]()
-        for source in model.sources:
-            stored = open_predictions(source.path, data, partial=True)
-            self.data = data = data or stored.release.folder
-            self.seeds.append({item.frame.key: item for item in stored.bundles})
+        for path in model.paths:
+            release, bundles = open_predictions(path, data, partial=True)
+            self.data = data = data or release.folder
+            self.seeds.append({item.frame.key: item for item in bundles})
         self._scored: dict[tuple[str, ...], list[Scored]] = {}
-
-    def common_folds(self, other: "_Rescored") -> dict[str, list[str]]:
-        shared = {
-            key: [fold for fold in ours.predictions if fold in theirs.predictions]
-            for key, ours in self.seeds[0].items()
-            if (theirs := other.seeds[0].get(key)) and theirs.frame.split is ours.frame.split
-        }
-        return {key: folds for key, folds in shared.items() if folds}
 
     def scored(self, key: str, folds: list[str]) -> list[Scored]:
         if (key, *folds) not in self._scored:
@@ -108,8 +100,8 @@ class _Rescored:
             self._scored[key, *folds] = [score(frame, seed[key].predictions) for seed in self.seeds]
         return self._scored[key, *folds]
 
-    def summary(self, key: str, folds: list[str]) -> Summary | None:
-        return self.model.scores.get(key) if len(folds) == len(self.seeds[0][key].predictions) else None
+    def stored(self, key: str, folds: list[str]) -> Result | None:
+        return self.model.results.get(key) if len(folds) == len(self.seeds[0][key].predictions) else None
 
 
 def _over_seeds(estimates: Sequence[Estimate]) -> Estimate:
@@ -118,37 +110,39 @@ def _over_seeds(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def _compare_pair(one: _Rescored, other: _Rescored) -> list[Comparison]:
-    tasks, rows = one.common_folds(other), []
-    if not tasks:
-        raise InvalidInputError(
-            f"{one.model.sources[0].path} and {other.model.sources[0].path} "
-            "have no task, protocol, fold and split in common."
-        )
-    has_all_folds = True
-    for key, folds in tasks.items():
-        ours, theirs = one.scored(key, folds), other.scored(key, folds)
-        result, planned = ours[0].result, len(folds) + len(ours[0].result.missing_folds)
-        has_all_folds &= len(folds) == planned
+    rows, our_tasks, their_tasks = [], [], []
+    for key, bundle in one.seeds[0].items():
+        match = other.seeds[0].get(key)
+        if not match or match.frame.split is not bundle.frame.split:
+            continue
+        if not (folds := [fold for fold in bundle.predictions if fold in match.predictions]):
+            continue
+        our_tasks.append(ours := one.scored(key, folds))
+        their_tasks.append(theirs := other.scored(key, folds))
+        result = ours[0].result
+        planned = len(folds) + len(result.missing_folds)
         difference = Difference.between(
-            key if len(folds) == planned else f"{key} ({len(folds)} of {planned} folds)",
+            f"{key} ({len(folds)} of {planned} folds)" if result.missing_folds else key,
             _over_seeds([item.estimate for item in ours]),
             _over_seeds([item.estimate for item in theirs]),
-            result.ceiling > result.floor,
-            result.interval_over,
+            higher_is_better=result.ceiling > result.floor,
+            over=result.interval_over,
         )
-        seeds = one.summary(key, folds), other.summary(key, folds)
-        rows.append(Comparison(one.model, other.model, difference, difference.p, seeds))
-    by_seed = [
-        list(zip(*(side.scored(key, folds) for key, folds in tasks.items()), strict=True))
-        for side in (one, other)
-    ]
-    mine, yours = ([mean for seed in side if (mean := average(seed))] for side in by_seed)
-    if mine and yours and has_all_folds:
-        name = AVERAGE if covers_average(by_seed[0][0]) else "mean of these tasks"
-        over = rows[0].difference.over
-        difference = Difference.between(name, _over_seeds(mine), _over_seeds(yours), True, over)
-        seeds = one.model.scores.get(name), other.model.scores.get(name)
-        rows.append(Comparison(one.model, other.model, difference, difference.p, seeds))
+        seeds = one.stored(key, folds), other.stored(key, folds)
+        rows.append(Comparison(one.model, other.model, difference, p_adjusted=difference.p, seeds=seeds))
+    if not rows:
+        raise InvalidInputError(
+            f"{one.model.path} and {other.model.path} have no task, protocol, fold and split in common."
+        )
+    first_seed = [seeds[0] for seeds in our_tasks]
+    our_means = [mean for seed in zip(*our_tasks, strict=True) if (mean := average(seed))]
+    their_means = [mean for seed in zip(*their_tasks, strict=True) if (mean := average(seed))]
+    if our_means and their_means and not any(item.result.missing_folds for item in first_seed):
+        name = AVERAGE if covers_average(first_seed) else "mean of these tasks"
+        means = _over_seeds(our_means), _over_seeds(their_means)
+        difference = Difference.between(name, *means, higher_is_better=True, over=rows[0].difference.over)
+        seeds = one.model.results.get(name), other.model.results.get(name)
+        rows.append(Comparison(one.model, other.model, difference, p_adjusted=difference.p, seeds=seeds))
     return rows
 
 
@@ -178,10 +172,11 @@ def compare_many(
         raise UsageError("A comparison needs at least two runs.")
     if correction not in ("holm", "none"):
         raise UsageError(f"The correction is holm or none, not {correction!r}.")
-    sources = by_axis(replace(Source.open(path), name=str(path)) for path in paths)
+    sources = by_axis([Source.open(path) for path in paths])
     models = group_seeds(sources)
     if len(models) == 1:
-        models = [EvaluatedModel(source.name, (source,)) for source in sources]
+        models = Results(model_of([source]) for source in sources)
+    models = Results(replace(model, name=str(model.path)) for model in models)
     first = _Rescored(models[0], data)
     others = [_Rescored(model, first.data) for model in models[1:]]
     pairs = combinations([first, *others], 2) if all_pairs else ((first, other) for other in others)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emma.analysis.stored import open_predictions
+from emma.analysis.sources import open_predictions
 from emma.datasets.dataset import EMMADataset
 from emma.datasets.release import Release
 from emma.errors import InvalidInputError
@@ -39,31 +39,24 @@ def count_scenes(release: Release) -> list[dict[str, Any]]:
             columns |= {name: scenes.column(name) for name in ("group", "environment", "band", "receiver")}
             columns |= {axis: scenes.column(GROUP_PREFIX + axis) for axis in entry.axes}
             columns["snr_db"] = snr_bins(scenes)
+        splits = {split.value: scenes.in_split(split) for split in scenes.splits}
         for by, cells in columns.items():
-            counts = {split.value: Counter(cells[scenes.in_split(split)].tolist()) for split in scenes.splits}
-            for value in sorted(
-                set(cells.tolist()) - {None},
-                key=lambda v: (int(v), "") if str(v).lstrip("-").isdecimal() else (0, v),
-            ):
+            counts = {split: Counter(cells[inside].tolist()) for split, inside in splits.items()}
+            for value in sorted(set(cells.tolist()) - {None}, key=_numbers_in_order):
                 shown = f"{value} to {value + SNR_STEP_DB}" if by == "snr_db" else value
-                rows.append(
-                    {
-                        "dataset": entry.dataset_id,
-                        "by": by,
-                        "value": shown,
-                        **{s: c[value] for s, c in counts.items()},
-                    }
-                )
-        for name, missing in entry.unlabelled.items():
-            if missing:
-                counts_by_split = {
-                    s.value: sum(c is None for c in scenes.labels(name)[scenes.in_split(s)])
-                    for s in scenes.splits
-                }
-                rows.append(
-                    {"dataset": entry.dataset_id, "by": name, "value": "(unlabelled)", **counts_by_split}
-                )
+                by_split = {split: own[value] for split, own in counts.items()}
+                rows.append({"dataset": entry.dataset_id, "by": by, "value": shown, **by_split})
+        for name in (name for name, missing in entry.unlabelled.items() if missing):
+            cells = scenes.labels(name)
+            by_split = {
+                split: sum(cell is None for cell in cells[inside]) for split, inside in splits.items()
+            }
+            rows.append({"dataset": entry.dataset_id, "by": name, "value": "(unlabelled)", **by_split})
     return rows
+
+
+def _numbers_in_order(value: Any) -> tuple[int, str]:
+    return (int(value), "") if str(value).lstrip("-").isdecimal() else (0, value)
 
 
 @dataclass(frozen=True)
@@ -82,7 +75,7 @@ def inspect_scene(release: Release, scene_id: str, runs: Sequence[StrPath] = ())
     """One scene, with the predictions that the folders `runs` hold for it."""
     views = [EMMADataset(release, name, "all") for name in release.manifest.recipes]
     found = next(
-        (view for view in (view.select(view.scene_ids == scene_id) for view in views) if len(view)), None
+        (view.select(view.scene_ids == scene_id) for view in views if scene_id in view.scene_ids), None
     )
     if found is None:
         raise InvalidInputError(
@@ -97,11 +90,13 @@ def inspect_scene(release: Release, scene_id: str, runs: Sequence[StrPath] = ())
     predictions: dict[str, dict[str, Any]] = {}
     for run in runs:
         own = predictions.setdefault(str(run), {})
-        for item in open_predictions(run, release.folder).bundles:
+        _, bundles = open_predictions(run, release.folder)
+        for item in bundles:
             scenes, folds, chosen = out_of_fold(item.frame, item.predictions)
             inside, is_shared = scenes.scene_ids == scene_id, item.frame.protocol.shares_scenes
             for fold, cell in zip(folds[inside], chosen[inside].tolist(), strict=True):
-                own[item.frame.key + f" without {fold}" * is_shared] = item.frame.task.parsed(cell)
+                key = f"{item.frame.key} without {fold}" if is_shared else item.frame.key
+                own[key] = item.frame.task.parsed(cell)
         if not own:
             log.warning(
                 "%s has no prediction for %s: a run predicts only the scenes that it scores.", run, scene_id

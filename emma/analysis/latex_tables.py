@@ -3,12 +3,10 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from itertools import product
 
 from tabulate import tabulate
 
-from emma.analysis.charts import tasks_of, titles_of
-from emma.analysis.models import EvaluatedModel, Summary, choose_tasks, main_tasks
+from emma.analysis.results import Result, Results
 from emma.hashing import short
 from emma.text import as_latex
 
@@ -24,7 +22,6 @@ _REGIMES = {
     "fine-tuned": "Fine-tuned models",
     "from-scratch": "Models trained from scratch",
 }
-Models = Sequence[EvaluatedModel]
 
 
 def decimals_for(half_width: float) -> int:
@@ -33,51 +30,49 @@ def decimals_for(half_width: float) -> int:
     return max(0, -power + (half_width / 10**power < 3.5))
 
 
-def _half_width(summary: Summary) -> float:
+def _half_width(result: Result) -> float:
     # An interval is symmetric unless the metric's range cut one end off.
-    low, high = summary.interval or (summary.mean, summary.mean)
-    return max(summary.mean - low, high - summary.mean)
+    low, high = result.interval or (result.score, result.score)
+    return max(result.score - low, high - result.score)
 
 
 def _heading(*lines: str) -> str:
     return r"\begin{tabular}[b]{@{}c@{}}" + r"\\".join(line for line in lines if line) + r"\end{tabular}"
 
 
-def _score_column(models: Models, task: str, title: str) -> tuple[str, list[str]]:
-    summaries = [model.scores[task] for model in models if task in model.scores]
-    result = next((model.results[task] for model in models if task in model.results), None)
-    sign = -1 if result and result.ceiling < result.floor else 1
-    largest = max(abs(summary.mean) + _half_width(summary) for summary in summaries) or 1
+def _score_column(models: Results, task: str) -> tuple[str, list[str]]:
+    lines, details = list(models.columns[task].values()), models.details(task)
+    largest = max(abs(line.score) + _half_width(line) for line in lines) or 1
     power = 0 if 1e-3 <= largest < 1e6 else 3 * math.floor(math.log10(largest) / 3)
     # A width of rounding error, as of a perfect score, says nothing about the digits.
-    widths = [width for summary in summaries if (width := _half_width(summary)) > largest * 1e-6]
+    widths = [width for line in lines if (width := _half_width(line)) > largest * 1e-6]
     digits = decimals_for(min(widths, default=largest / 100) / 10**power)
 
     def text(value: float) -> str:
         return f"{value / 10**power:z.{digits}f}"
 
-    rivals = [model for model in models if task in model.scores and not model.shortfall(task)]
-    best = text(sign * max(sign * model.scores[task].mean for model in rivals)) if len(rivals) > 1 else None
-    cells = []
-    for model in models:
-        if not (summary := model.scores.get(task)):
-            cells.append(_MISSING)
-            continue
-        cell = text(summary.mean)
-        if model.shortfall(task):
-            cell += r"^{\dagger}"
-        elif cell == best:
-            cell = rf"\mathbf{{{cell}}}"
-        small = rf"\pm{text(_half_width(summary))}" if summary.interval else ""
-        small += rf"\;({text(summary.sd)})" if summary.sd is not None else ""
-        cells.append(rf"${cell}\,{{\scriptstyle{small}}}$" if small else f"${cell}$")
-    unit = [as_latex(line) for line in textwrap.wrap(result.metric if result else "normalized score", 14)]
+    rivals = [line.score for line in lines if not line.shortfall]
+    best = text(max(rivals, key=lines[0].normalize)) if len(rivals) > 1 else None
+
+    def cell(line: Result) -> str:
+        score = text(line.score)
+        if line.shortfall:
+            score += r"^{\dagger}"
+        elif score == best:
+            score = rf"\mathbf{{{score}}}"
+        small = rf"\pm{text(_half_width(line))}" if line.interval else ""
+        small += rf"\;({text(line.sd)})" if line.sd is not None else ""
+        return rf"${score}\,{{\scriptstyle{small}}}$" if small else f"${score}$"
+
+    title = [as_latex(words) for words in textwrap.wrap(models.title(task), 16)]
+    title[-1] += r" $\uparrow$" if lines[0].higher_is_better else r" $\downarrow$"
+    unit = [as_latex(words) for words in textwrap.wrap(details.metric if details else "normalized score", 14)]
     unit += [rf"($\times10^{{{power}}}$)"] if power else []
-    arrow = r"$\uparrow$" if sign > 0 else r"$\downarrow$"
-    return _heading(f"{as_latex(title)} {arrow}", *(rf"\scriptsize {line}" for line in unit)), cells
+    heading = _heading(*title, *(rf"\scriptsize {words}" for words in unit))
+    return heading, [cell(model.results[task]) if task in model.results else _MISSING for model in models]
 
 
-def _cost_columns(models: Models) -> list[tuple[str, list[str]]]:
+def _cost_columns(models: Results) -> list[tuple[str, list[str]]]:
     def text(value: float | None, units: dict[float, str]) -> str:
         if value is None:
             return _MISSING
@@ -94,17 +89,13 @@ def _cost_columns(models: Models) -> list[tuple[str, list[str]]]:
     return columns
 
 
-def _caption(models: Models, tasks: Sequence[str]) -> str:
-    run = models[0].run
-    units = " or ".join(
-        sorted({result.interval_over for model in models for result in model.results.values()})
-    )
-    seeds = sorted(
-        {model.scores[task].seeds for model in models for task in tasks if task in model.scores} - {1}
-    )
+def _caption(models: Results, tasks: Sequence[str]) -> str:
+    setting, lines = models[0].setting, [line for task in tasks for line in models.columns[task].values()]
+    units = " or ".join(sorted({own.interval_over for model in models for own in model.details.values()}))
+    seeds = sorted({len(line.by_seed) for line in lines} - {1})
     sentences = [
-        f"{_REGIMES[run.regime]} on the {run.split} split of EMMA release {short(run.data_release_hash)}"
-        f"{as_latex(models[0].own_classes)}.",
+        f"{_REGIMES[setting.regime]} on the {setting.split} split of EMMA release "
+        f"{short(setting.release_hash)}{as_latex(setting.own_classes)}.",
         rf"$\pm$ gives the 95\% interval over {as_latex(units)}.",
     ]
     if seeds:
@@ -112,20 +103,16 @@ def _caption(models: Models, tasks: Sequence[str]) -> str:
         sentences.append(f"A score with parentheses is a mean (standard deviation) over {count} head seeds.")
     if len(models) > 1:
         sentences.append("The best score on each task is bold, whether or not the intervals overlap.")
-    if any(model.shortfall(task) for model in models for task in tasks):
+    if any(line.shortfall for line in lines):
         sentences.append(r"$\dagger$ marks a score on only some of the folds.")
-    if any(model.is_pretrained_on_generator for model in models):
+    if any(model.pretrained_on_generator for model in models):
         sentences.append(r"$\ast$ marks pretraining on EMMA's generator.")
     return " ".join(sentences)
 
 
-def _table(models: Models, tasks: dict[str, str]) -> str:
-    names = [as_latex(model.name) + r"$^{\ast}$" * model.is_pretrained_on_generator for model in models]
-    columns = [
-        ("Model", names),
-        *(_score_column(models, task, title) for task, title in tasks.items()),
-        *_cost_columns(models),
-    ]
+def _table(models: Results, tasks: Sequence[str]) -> str:
+    names = [as_latex(m.name) + (r"$^{\ast}$" if m.pretrained_on_generator else "") for m in models]
+    columns = [("Model", names), *(_score_column(models, task) for task in tasks), *_cost_columns(models)]
     body = tabulate(
         zip(*(cells for _, cells in columns), strict=True),
         [heading for heading, _ in columns],
@@ -139,7 +126,7 @@ def _table(models: Models, tasks: dict[str, str]) -> str:
     lines = [
         rf"\begin{{{kind}}}[t]",
         r"\centering\small\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{_caption(models, list(tasks))}}}",
+        rf"\caption{{{_caption(models, tasks)}}}",
         r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         *(" ".join(line.split()) for line in f"{body}}}".splitlines()),
@@ -148,21 +135,17 @@ def _table(models: Models, tasks: dict[str, str]) -> str:
     return "\n".join(lines)
 
 
-def latex_tables(models: Models, tasks: Sequence[str] = ()) -> str:
+def latex_tables(models: Results, tasks: Sequence[str] = ()) -> str:
     """One table for each release, split and regime.
 
     By default its columns are `ood_avg` and every task under each axis that was a run's main one.
     """
     for model in models:
         model.require_scores()
-    chosen, titles = choose_tasks(tasks_of(models), tasks, main_tasks(models)), titles_of(models)
-    tracks: dict[tuple[str, str], list[EvaluatedModel]] = {}
-    for model in models:
-        tracks.setdefault((model.track, model.own_classes), []).append(model)
-    tables = []
-    for track, regime in product(tracks.values(), _REGIMES):
-        own = [model for model in track if model.regime == regime]
-        known = tasks_of(own)
-        if shown := {task: titles[task] for task in chosen if task in known}:
-            tables.append(_table(own, shown))
+    chosen, tables = models.choose(tasks), []
+    for alike in models.by(lambda model: (model.setting.scenes, model.setting.own_classes)).values():
+        for regime in _REGIMES:
+            own = Results(model for model in alike if model.setting.regime == regime)
+            if shown := [task for task in chosen if task in own.columns]:
+                tables.append(_table(own, shown))
     return "\n\n".join([PREAMBLE, *tables]) + "\n"

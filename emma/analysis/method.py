@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from emma.analysis.charts import secondary_of
-from emma.analysis.models import AVERAGE, EvaluatedModel
+from emma.analysis.results import AVERAGE, Model
 from emma.hashing import short
 from emma.metrics import AUROC
 from emma.metrics.intervals import REPLICATES
@@ -19,10 +18,10 @@ def _listed(items: Iterable[object]) -> str:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _setting_sentences(model: EvaluatedModel) -> Iterator[str]:
+def _setting_sentences(model: Model) -> Iterator[str]:
     run = model.run
     facts = [
         run.backbone and f"fingerprint {short(run.backbone.fingerprint)}",
@@ -38,7 +37,7 @@ def _setting_sentences(model: EvaluatedModel) -> Iterator[str]:
     if run.backbone and run.backbone.pretrained_on_sites:
         kinds = _listed(run.backbone.pretrained_on_sites)
         yield f"The model was pretrained on EMMA's generator, at sites of these kinds: {kinds}."
-    elif model.is_pretrained_on_generator:
+    elif model.pretrained_on_generator:
         yield "The model was pretrained on EMMA's generator, so it may have seen the held-out environments."
     if run.regime != "frozen":
         how = "fine-tuned" if run.regime == "fine-tuned" else "trained from scratch"
@@ -52,12 +51,11 @@ def _setting_sentences(model: EvaluatedModel) -> Iterator[str]:
         yield "The model was frozen, and probes were fitted on its embeddings."
 
 
-def _scoring_sentences(model: EvaluatedModel) -> Iterator[str]:
-    secondary = secondary_of(list(model.results))
-    results = {task: result for task, result in model.results.items() if task not in secondary}
+def _scoring_sentences(model: Model) -> Iterator[str]:
+    results = {task: result for task, result in model.details.items() if model.results[task].is_main}
     alike: dict[str, list[str]] = {}
     for task, result in results.items():
-        folds = model.shortfall(task) or _counted(len(result.folds), "fold")
+        folds = model.results[task].shortfall or _counted(len(result.folds), "fold")
         held_out = f"held out by {result.axis.replace('_', ' ')} in {folds}"
         held_out = "nothing held out" if list(result.folds) == [POOLED] else held_out
         alike.setdefault(f"{result.metric.replace(' (deg)', ' in degrees')}, {held_out}", []).append(task)
@@ -69,7 +67,7 @@ def _scoring_sentences(model: EvaluatedModel) -> Iterator[str]:
     )
     if any(result.metric == AUROC.name for result in results.values()):
         yield "A fold that withholds classes is scored on all scenes, by how well it flags those."
-    if AVERAGE in model.scores:
+    if AVERAGE in model.results:
         yield (
             "The overall score, ood_avg, is the mean over the tasks that the release ranks, each scaled so "
             "that the best constant answer gets 0 and a perfect one 1."
@@ -81,13 +79,12 @@ def _scoring_sentences(model: EvaluatedModel) -> Iterator[str]:
         f"The 95% intervals are Student's t times the standard error of {REPLICATES:,} bootstrap resamples "
         f"of the {units} within each fold."
     )
-    if (seeds := max(summary.seeds for summary in model.scores.values())) > 1:
+    if (seeds := max(len(result.by_seed) for result in model.results.values())) > 1:
         yield f"Scores are means over {seeds} head seeds."
 
 
-def _probing_sentences(model: EvaluatedModel) -> Iterator[str]:
-    rows = model.probes
-    layers = list(dict.fromkeys(row.layer for row in rows))
+def _probing_sentences(model: Model) -> Iterator[str]:
+    rows, layers = model.probes, model.layers
     place = f"each of {len(layers)} layers" if len(layers) > 1 else f"the layer '{layers[0]}'"
     heads, tasks = _listed(_HEADS.get(row.head, row.head) for row in rows), _listed(row.task for row in rows)
     yield f"We probed {'the output' if layers == ['output'] else place} with {heads} heads on {tasks}."
@@ -99,7 +96,7 @@ def _probing_sentences(model: EvaluatedModel) -> Iterator[str]:
         )
 
 
-def describe_method(models: Sequence[EvaluatedModel]) -> str:
+def describe_method(models: Sequence[Model]) -> str:
     """A paragraph on how each model was evaluated, with a blank line between two."""
     paragraphs = []
     for model in models:

@@ -2,17 +2,16 @@
 
 import glob
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emma.analysis.models import Source, by_axis, group_seeds, holds_bundles
+from emma.analysis.results import AVERAGE, Record, ends
+from emma.analysis.sources import Source, by_axis, group_seeds, holds_bundles
 from emma.datasets.labels import LABEL_PREFIX
 from emma.datasets.release import Release
 from emma.errors import InvalidInputError
@@ -20,7 +19,7 @@ from emma.files import StrPath
 from emma.leaderboard import ledger
 from emma.leaderboard.store import LeaderboardStore
 from emma.schemas.release import USUAL_LABEL_TYPES
-from emma.schemas.run import PROBES_FILE, RunManifest
+from emma.schemas.run import RunManifest
 from emma.scoring import breakdowns
 from emma.scoring.bundles import MAX_FILE_BYTES, PREDICTION_PREFIX, Faults, read_bytes
 from emma.scoring.probe_table import read_probes
@@ -74,21 +73,8 @@ VIEWS = {
         "previous VARCHAR, body VARCHAR"
     ),
 }
-_LATER_ROW_FIELDS = (
-    "regime",
-    "same_backbone",
-    "steward_notes",
-    "withdrawn",
-    "held",
-    "label_matches",
-    "untrained",
-)
-"""A row leaves these out of its JSON while they have their defaults."""
-_RUN_FIELDS = ("regime", "parameters", "flops_per_scene", "seconds_per_scene", "training_step")
 _PREDICTIONS = "* EXCLUDE (cell), cell::VARCHAR AS prediction, TRY_CAST(cell AS DOUBLE) AS value"
 _BATCH_ROWS = 500_000
-
-Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
 def query(sql: str, paths: Sequence[StrPath] = ()) -> pa.Table:
@@ -114,27 +100,20 @@ def connect(paths: Sequence[StrPath]) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(config={"autoinstall_known_extensions": False})
     for view, columns in VIEWS.items():
         database.execute(f"CREATE TABLE {'_scenes' if view == 'scenes' else view} ({columns})")
-    scenes, sources, boards = ["SELECT * FROM _scenes"], list[Source](), []
+    scenes, sources, batches = ["SELECT * FROM _scenes"], list[Source](), _Batches(database)
     for path in dict.fromkeys(map(Path, paths)):
         folder = path.parent if path.is_file() else path
         if (folder / ledger.FILE).exists():
-            boards.append(_board_rows(folder))
-        elif (folder / RunManifest.layout.manifest).exists():
-            sources.append(Source.open(folder))
-        elif holds_bundles(folder):
-            sources += Source.each_run(folder)
+            _add_board(batches, folder)
+        elif (folder / RunManifest.layout.manifest).exists() or holds_bundles(folder):
+            source = Source.open(folder)
+            runs = [source.manifest] if isinstance(source.manifest, RunManifest) else source.manifest.runs
+            sources += [replace(source, run=run) for run in runs]
         elif any((folder / name).exists() for name in ("release.json", "vault.json", "blind.json")):
             scenes.append(_scene_select(Release.open(folder)))
         else:
             raise InvalidInputError(f"{path} is not a release, a run, bundles or a board.")
-    batches, seen = _Batches(database), dict[str, Source]()
-    tables: dict[str, list[dict[str, Any]]] = {view: [] for view in VIEWS}
-    for view, row in chain(*boards, *(_new_run_rows(batches, source, seen) for source in by_axis(sources))):
-        tables[view].append(row)
-    tables["seeds"] = list(_seed_records(seen.values()))
-    for view, records in tables.items():
-        if records:
-            batches.add(view, pa.Table.from_pylist(records))
+    _add_runs(batches, by_axis(sources))
     batches.flush()
     try:
         database.execute(f"CREATE VIEW scenes AS {' UNION ALL BY NAME '.join(scenes)}")
@@ -148,15 +127,11 @@ def _literal(text: str) -> str:
 
 
 def _scene_select(release: Release) -> str:
+    shards = []
     for name in release.manifest.recipes:
         for split, part in release.parts(name).items():
             release.columns(name, split, list(part.columns))  # DuckDB reads the files, and checks no hash.
-    shards = [
-        shard
-        for name in release.manifest.recipes
-        for split in release.parts(name)
-        for shard in release.shards(name, split)
-    ]
+            shards += release.shards(name, split)
     files = ", ".join(_literal(glob.escape(str(shard.path.absolute()))) for shard in shards)
     source = f"read_parquet([{files}], union_by_name = true, hive_partitioning = false)"
     return f"SELECT * EXCLUDE (iq), {_literal(release.content_hash)} AS data_release_hash FROM {source}"
@@ -176,6 +151,11 @@ class _Batches:
         self._rows += len(table)
         if self._rows > _BATCH_ROWS:
             self.flush()
+
+    def add_records(self, view: str, records: Iterable[Record]) -> None:
+        """Add what the `records` have of the view's columns."""
+        rows, columns = list(records), self._database.table(view).columns
+        self.add(view, pa.table({name: [row.get(name) for row in rows] for name in columns}))
 
     def flush(self) -> None:
         for (view, _), tables in self._waiting.items():
@@ -202,79 +182,50 @@ def _add_predictions(batches: _Batches, run: RunManifest, source: Source) -> Non
         raise InvalidInputError(f"{source.path} holds an unreadable bundle: {error}") from None
 
 
-def _new_run_rows(batches: _Batches, source: Source, seen: dict[str, Source]) -> Rows:
-    """A run that was `seen` under another path adds only its row of `runs`."""
-    run = source.run
-    assert run is not None
-    is_new = run.run_id not in seen
-    if is_new:
+def _add_runs(batches: _Batches, sources: Sequence[Source]) -> None:
+    """A run that stands under several paths has a row of `runs` for each, and all else once."""
+    once: dict[str, tuple[RunManifest, Source]] = {}
+    runs, scores, probes = [], [], []
+    for source in sources:
+        assert source.run is not None
+        runs.append(_run_record(source.run, source.path))
+        if source.is_run_folder or source.run.run_id not in once:
+            once[source.run.run_id] = source.run, source
+    for run_id, (run, source) in once.items():
         _add_predictions(batches, run, source)
-    yield from (row for row in _run_rows(run, source) if is_new or row[0] == "runs")
-    if source.is_run_folder and (is_new or not seen[run.run_id].is_run_folder):
-        batches.add("breakdowns", breakdowns.read(source.path), run_id=run.run_id)
-        probes = read_probes(source.path) if PROBES_FILE in run.other_files else []
-        yield from (("probes", {"run_id": run.run_id, **asdict(row)}) for row in probes)
-        seen[run.run_id] = source
-    seen.setdefault(run.run_id, source)
+        scores += [{"run_id": run_id} | line.record() for line in source.results() if line.task != AVERAGE]
+        if source.is_run_folder:
+            batches.add("breakdowns", breakdowns.read(source.path), run_id=run_id)
+            probes += [{"run_id": run_id} | vars(row) for row in read_probes(source.path)]
+    folds = (row | {"fold": fold, "score": score} for row in scores for fold, score in row["folds"].items())
+    seeds = (row | {"mean": row["score"]} for row in group_seeds(own for _, own in once.values()).records())
+    views = {"runs": runs, "scores": scores, "folds": folds, "seeds": seeds, "probes": probes}
+    for view, records in views.items():
+        batches.add_records(view, records)
 
 
-def _seed_records(sources: Iterable[Source]) -> Iterator[dict[str, Any]]:
-    for model in group_seeds(sources):
-        backbone = model.run.backbone
-        own = {"run_ids": [run.run_id for run in model.runs], "backbone": backbone.name if backbone else None}
-        for task, summary in model.scores.items():
-            yield own | {"task": task, "seeds": summary.seeds, "mean": summary.mean, "sd": summary.sd}
+def _run_record(run: RunManifest, path: Path) -> Record:
+    record = dict(run) | {"path": str(path), "backbone": None, "options": "{}"}
+    if backbone := run.backbone:
+        options = json.dumps(backbone.options)
+        record |= {"backbone": backbone.name, "fingerprint": backbone.fingerprint, "options": options}
+    if run.scores:
+        scores = run.scores.by_the_rules()
+        record |= dict(scores) | ends(scores.ood_avg_interval)
+    return record
 
 
-def _ends(interval: tuple[float, float] | None) -> dict[str, float | None]:
-    return {"low": interval[0], "high": interval[1]} if interval else {"low": None, "high": None}
-
-
-def _run_rows(run: RunManifest, source: Source) -> Rows:
-    scores, backbone = run.scores and run.scores.by_the_rules(), run.backbone
-    yield "runs", {
-        "run_id": run.run_id,
-        "path": str(source.path),
-        "backbone": backbone.name if backbone else None,
-        "fingerprint": backbone.fingerprint if backbone else None,
-        "options": json.dumps(backbone.options if backbone else {}),
-        "seed": run.seed,
-        "split": run.split.value,
-        "data_release_hash": run.data_release_hash,
-        "ood_avg": scores.ood_avg if scores else None,
-        "partial_avg": scores.partial_avg if scores else None,
-        "sim_real_gap": scores.sim_real_gap if scores else None,
-        **_ends(scores.ood_avg_interval if scores else None),
-        **{name: getattr(run, name) for name in _RUN_FIELDS},
-    }  # fmt: skip
-    for task, result in run.all_results.items():
-        own = {"run_id": run.run_id, "task": source.keys.get(task, task)}
-        figures = result.model_dump(
-            mode="json",
-            include={"axis", "metric", "score", "normalized", "floor", "in_distribution", "ood_gap"},
-        )
-        real = {
-            "real_score": result.real.score if result.real else None,
-            "sim_real_gap": result.real.gap if result.real else None,
-        }
-        yield "scores", own | figures | real | _ends(result.interval)
-        for fold, value in result.folds.items():
-            yield "folds", own | {"fold": fold, "score": value}
-
-
-def _board_rows(folder: Path) -> Rows:
-    store, board = LeaderboardStore(folder), {"board": str(folder)}
+def _add_board(batches: _Batches, folder: Path) -> None:
+    store, board, rows = LeaderboardStore(folder), {"board": str(folder)}, []
     state = store.ledger.read()
-    columns = {column.split()[0] for column in VIEWS["leaderboard"].split(", ")}
     for row in store.rows(state, most_listed=0):
-        changed = {
+        flat = {
             "rank": row.rank or None,
-            **{name: getattr(row, name) for name in _LATER_ROW_FIELDS},
             "same_predictions": sorted(set(row.same_predictions.values())),
             "task_scores": json.dumps(row.task_scores),
-            **_ends(row.ood_avg_interval),
         }
-        yield "leaderboard", board | row.model_dump(mode="json", include=columns) | changed
-    for entry in state.entries:
-        fields = entry.model_dump(include={"index", "kind", "timestamp", "signer", "hash", "previous"})
-        yield "ledger", board | fields | {"body": json.dumps(entry.body)}
+        rows.append(board | dict(row) | flat | ends(row.ood_avg_interval))
+    batches.add_records("leaderboard", rows)
+    batches.add_records(
+        "ledger", (board | dict(own) | {"body": json.dumps(own.body)} for own in state.entries)
+    )

@@ -34,7 +34,7 @@ def command(
 
     rows = rank_agreement(runs, tasks)
     if plot:
-        from emma.analysis.plots.agreement_figure import plot_agreement
+        from emma.analysis.plots.paper_figures import plot_agreement
 
         plot_agreement(rows, plot)
     records, readable = _scores(rows) if scores else (list(map(_record, rows)), list(map(_readable, rows)))

@@ -12,7 +12,7 @@ from emma_cli.output import Destination, Table, p_value, with_interval
 
 if TYPE_CHECKING:
     from emma.analysis.comparison import Comparison, Correction
-    from emma.analysis.models import Summary
+    from emma.analysis.results import Result
 
 
 @click.command(
@@ -64,23 +64,23 @@ def _record(row: "Comparison", correction: str) -> dict[str, Any]:
     for side, model, seeds in zip(("first", "second"), (row.first, row.second), row.seeds, strict=True):
         record |= {
             f"{side}_run": model.name,
-            f"{side}_regime": model.regime,
-            f"{side}_seeds": seeds.seeds if seeds else len(model.sources),
-            f"{side}_seed_mean": seeds.mean if seeds else None,
+            f"{side}_regime": model.setting.regime,
+            f"{side}_seeds": len(seeds.by_seed) if seeds else len(model.paths),
+            f"{side}_seed_mean": seeds.score if seeds else None,
             f"{side}_seed_sd": seeds.sd if seeds else None,
         }
     return record
 
 
-def _score(value: float, seeds: "Summary | None") -> str:
+def _score(value: float, seeds: "Result | None") -> str:
     text = with_interval(value, None)
     if not seeds or seeds.sd is None:
         return text
     spread = f"± {with_interval(seeds.sd, None)}"
-    if math.isclose(seeds.mean, value):
-        return f"{text} {spread} ({seeds.seeds} seeds)"
+    if math.isclose(seeds.score, value):
+        return f"{text} {spread} ({len(seeds.by_seed)} seeds)"
     # A run keeps the predictions of only its first seed, and the test is of those.
-    return f"{text} ({seeds.seeds} seeds: {with_interval(seeds.mean, None)} {spread})"
+    return f"{text} ({len(seeds.by_seed)} seeds: {with_interval(seeds.score, None)} {spread})"
 
 
 def _readable(row: "Comparison", correction: str, is_one_pair: bool) -> dict[str, str]:

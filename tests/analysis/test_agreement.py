@@ -11,7 +11,7 @@ import pytest
 from matplotlib.image import imread
 from scipy import optimize, stats
 
-from emma.analysis.kendall import kendall_tau
+from emma.analysis.agreement import kendall_tau
 from emma.harness.runs import Run
 from emma.hashing import hash_json
 from emma.schemas.run import RunManifest
@@ -174,9 +174,9 @@ def test_any_two_releases_are_compared_by_their_average_on_request(sides):
 def test_a_report_joins_a_models_synthetic_and_real_score_by_its_fingerprint(averages):
     emma("report real/b real/a sim/a sim/b sim/c -o page.html")
     table = Path("page.html").read_text().split("<h2>Synthetic and real</h2>")[1].split("</table>")[0]
-    assert [re.sub("<.*?>", " ", row).split() for row in table.split("<tr>")[2:]] == [
-        ["b", "0.400", "0.380", "to", "0.420,", "place", "2", "0.330", "0.310", "to", "0.350,", "place", "1"],
-        ["a", "0.500", "0.480", "to", "0.520,", "place", "1", "0.130", "0.110", "to", "0.150,", "place", "2"],
+    assert [" ".join(re.sub("<.*?>", " ", row).split()) for row in table.split("<tr>")[2:]] == [
+        "1 b 0.400 0.380 to 0.420 place 2 0.330 0.310 to 0.350 place 1",
+        "2 a 0.500 0.480 to 0.520 place 1 0.130 0.110 to 0.150 place 2",
     ]
     emma("report sim/a real/b -o page.html")
     assert "Synthetic and real" not in Path("page.html").read_text()

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 
 from crowds import many_rows, many_runs
-from emma.analysis import charts, query
+from emma.analysis import page, query
 from emma.leaderboard import LeaderboardStore, ranking
 from support import emma, emma_json
 
@@ -39,7 +39,7 @@ def test_each_further_row_costs_as_much_as_the_last(chain, line):
         line.format(board=many_rows("board", f"b{count}", count), runs=" ".join(map(str, runs[:count])))
         for count in (FEW, 2 * FEW, 3 * FEW)
     ]
-    with patch.object(charts.LineChart, "svg", lambda *_: ""), patch.object(ranking, "MOST_LISTED", 2):
+    with patch.object(page, "_svg", lambda *_: ""), patch.object(ranking, "MOST_LISTED", 2):
         emma(lines[0])  # Imports and caches are paid for once.
         few, more, most = map(calls, lines)
     assert most - more == pytest.approx(more - few, abs=FEW)

@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 from test_papers import LOS, drawn, heights, probes, table_rows, task_score
 
-from emma.analysis.axes import axis_keys
+from emma.analysis.sources import Source, by_axis
+from emma.leaderboard import load_bundles
 from emma.schemas.run import RunManifest
 from forgery import entries, rechain, store
 from restated import restate, scored
 from support import TINY, emma, emma_json
 
-BAND = f"{LOS}.frequency_band"
+BAND, SIGHT = f"{LOS}.frequency_band", "Line of sight"
 
 
 @pytest.fixture(scope="session")
@@ -45,20 +46,20 @@ def legend(axes):
 def test_a_run_under_another_axis_competes_in_that_axis_s_column(banded):
     restate("banded", "best", name="best", results={LOS: scored(0.99, 0.01)})
     emma("report run best -o table.tex")
-    assert f"{LOS} by band" in Path("table.tex").read_text()
+    assert r"Line of sight by\\band" in Path("table.tex").read_text()
     ours, theirs = (row[3:5] for row in table_rows("table.tex")[0])
     assert "mathbf" not in "".join(ours) and theirs[0] == "--" and r"\mathbf{0.99" in theirs[1]
     emma("report best --task {} -o alone.tex", LOS)
-    assert f"{LOS} by band" in Path("alone.tex").read_text()
+    assert r"Line of sight by\\band" in Path("alone.tex").read_text()
 
 
 @pytest.mark.parametrize("paths", ["run banded", "run banded-bundles", "board"])
 def test_a_page_keeps_the_axes_apart(banded, paths):
     emma(f"report {paths} -o page.html")
-    table = re.search('<table class="scores">.*?</table>', Path("page.html").read_text(), re.S)[0]
+    table = re.search(': tasks"><table>.*?</table>', Path("page.html").read_text(), re.S)[0]
     titles, _, cells = (re.findall("<t[hd][^>]*>([^<]*)", row) for row in table.split("<tr>")[1:])
     shown = dict(zip(titles, cells, strict=True))
-    assert (shown[LOS], shown[f"{LOS} by band"]) == ("\N{EN DASH}", f"{banded:.3f}")
+    assert (shown[SIGHT], shown[f"{SIGHT} by band"]) == ("\N{EN DASH}", f"{banded:.3f}")
 
 
 def test_a_figure_keeps_the_axes_apart(banded):
@@ -66,7 +67,7 @@ def test_a_figure_keeps_the_axes_apart(banded):
     panels = {
         axes.get_title().split("\n")[0]: axes for axes in drawn("report run sized --figure size -o s.svg")
     }
-    assert len(panels[LOS].lines) == 1 and [banded] in heights(panels[f"{LOS} by band"])
+    assert len(panels[SIGHT].lines) == 1 and [banded] in heights(panels[f"{SIGHT} by band"])
 
 
 @pytest.mark.parametrize("path", ["banded", "banded-bundles"])
@@ -94,13 +95,13 @@ def test_bundles_that_disagree_on_a_declared_task_s_axis_both_name_theirs(chain)
         run = RunManifest.open("run")
         result = run.scores.results[LOS].model_copy(update={"axis": axis})
         run.scores = run.scores.model_copy(update={"results": {"mine": result}, "complete": False})
-        return run, None
+        return Source(Path("bundles"), load_bundles("bundles").manifest, run)
 
-    assert axis_keys([holding_out("day"), holding_out("day")]) == [{}, {}]
-    assert axis_keys([holding_out("day"), holding_out("room")]) == [
-        {"mine": "mine.day"},
-        {"mine": "mine.room"},
-    ]
+    def keys(*axes):
+        return [source.keys for source in by_axis([holding_out(axis) for axis in axes])]
+
+    assert keys("day", "day") == [{}, {}]
+    assert keys("day", "room") == [{"mine": "mine.day"}, {"mine": "mine.room"}]
 
 
 def test_a_task_class_s_own_score_shares_no_table_or_panel(chain):

@@ -154,7 +154,7 @@ def test_a_table_bolds_the_best_of_each_regime_with_digits_to_suit(chain):
     marks = [(name, "mathbf" in cell, "dagger" in cell) for name, cell in tuned]
     assert marks == [("best", False, True), ("good", True, False), ("poor", False, False)]
     frozen, trained = Path("table.tex").read_text().split(r"\caption")[1:]
-    assert rf"{AOA} $\downarrow$" in frozen and "(deg)" in frozen and rf"{LOS} $\uparrow$" in frozen
+    assert all(text in frozen for text in (r"Angle of arrival $\downarrow$", "(deg)", r"sight $\uparrow$"))
     assert r"ood\_avg" in frozen and r"ood\_avg" not in trained
 
 

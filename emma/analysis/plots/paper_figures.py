@@ -1,35 +1,38 @@
-"""A paper's figures: score against shots, layer, SNR, size and training step, and seen against held out."""
+"""A paper's figures: score against shots, layer, SNR, size and step, the gap, and rank agreement."""
 
 import logging
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import TYPE_CHECKING
 
+from matplotlib import style, ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from emma.analysis.charts import MIN_BIN_SCENES, tasks_of, titles_of
-from emma.analysis.models import EvaluatedModel, choose_tasks, main_tasks
-from emma.analysis.plots.figures import save_figure
-from emma.analysis.plots.gap_figure import draw_gaps
-from emma.analysis.plots.panels import DOTS_PER_INCH, Panel, Point, XAxis, draw_panels, drawable, paper_style
+from emma.analysis.plots import figures
+from emma.analysis.plots.figures import Panel, Point, XAxis, drawable, look, new_figure, save_figure
+from emma.analysis.results import Model, Results, grouped
+from emma.analysis.words import task_title
 from emma.errors import InvalidInputError, UsageError, suggest
 from emma.files import StrPath
 from emma.metrics import METRICS
 from emma.schemas.built_in import built_in_spec
 from emma.schemas.task import task_of
-from emma.scoring.breakdowns import SNR_STEP_DB
 from emma.scoring.probe_table import ProbeResult
-from emma.text import task_title
+
+if TYPE_CHECKING:
+    from emma.analysis.agreement import Agreement
 
 log = logging.getLogger(__name__)
 
 MAX_PANELS = 12
 _ONLY_LAYER = "output"
 _NORMALIZED = "normalized score ↑"
-Models = Sequence[EvaluatedModel]
-_Curves = Callable[[EvaluatedModel, str], dict[str, list[Point]]]
+_GAP_ROW_IN = 0.085
+_Points = dict[Model, list[Point]]
 
 
 @dataclass(frozen=True)
@@ -45,71 +48,64 @@ class Selection:
     """For the figure of layers; by default the most labels that a model was probed with."""
 
 
-def _measure_title(models: Models, task: str) -> str:
-    for model in models:
-        if result := model.results.get(task):
-            return f"{result.metric} {'↑' if result.ceiling > result.floor else '↓'}"
+def _measure(models: Results, task: str) -> str:
+    if details := models.details(task):
+        return f"{details.metric} {'↑' if details.ceiling > details.floor else '↓'}"
     spec = built_in_spec(task_of(task))
     if metric := spec and METRICS.get(spec.metric_id):
         return f"{metric.name} {'↑' if metric.higher_is_better else '↓'}"
     return _NORMALIZED  # A run of probes alone does not record the metric of a declared task.
 
 
-def _require_one_measure(models: Models, task: str) -> None:
-    measures = {
-        (result.metric, result.floor, result.ceiling): model.sources[0].path
-        for model in models
-        if (result := model.results.get(task))
-    }
-    if len(measures) > 1:
-        one, other, *_ = measures.values()
-        raise UsageError(
-            f"{one} and {other} score {task} by different measures, so they cannot share a panel. "
-            "Draw a figure for each, or choose other tasks with --task."
-        )
-
-
-def _panels(
-    models: Models, tasks: Collection[str], chosen: Selection, curves: _Curves, lack: str
-) -> list[Panel]:
-    drawn = {(index, task): curves(model, task) for task in tasks for index, model in enumerate(models)}
-    having = [task for task in tasks if any(drawn[index, task] for index in range(len(models)))]
+def _shown_tasks(points: _Points, chosen: Selection, lack: str) -> list[str]:
+    """The tasks to draw. A model without a point on any is said to `lack` something."""
+    models = Results(points)
+    having = dict.fromkeys(point.task for own in points.values() for point in own)
     if not having:
         raise InvalidInputError(f"There is nothing to draw: each of these runs {lack}.")
-    probed = {row.task for model in models for row in model.probes}
-    shown = choose_tasks(having, chosen.tasks, main_tasks(models) | probed)
+    in_order = [task for task in dict.fromkeys([*models.columns, *having]) if task in having]
+    shown = models.choose(chosen.tasks, among=in_order)
+    for model, own in points.items():
+        if not any(point.task in shown for point in own):
+            log.warning("%s is left out: for these tasks, it %s.", model.path, lack)
+    return shown
+
+
+def _draw(points: _Points, chosen: Selection, x_axis: XAxis, lack: str = "holds no scores") -> Figure:
+    models, shown, panels = Results(points), _shown_tasks(points, chosen, lack), []
     if len(shown) > MAX_PANELS:
         raise UsageError(f"A figure holds {MAX_PANELS} tasks, not {len(shown)}. Choose some with --task.")
-    for index, model in enumerate(models):
-        if not any(drawn[index, task] for task in shown):
-            log.warning("%s is left out: for these tasks, it %s.", model.sources[0].path, lack)
-    panels, titles = [], titles_of(models)
     for task in shown:
-        _require_one_measure([model for index, model in enumerate(models) if drawn[index, task]], task)
-        joined: dict[str, list[Point]] = {}
-        for index in range(len(models)):
-            for label, points in drawn[index, task].items():
-                joined.setdefault(label, []).extend(points)
-        for points in joined.values():
-            points.sort(key=lambda point: point.x or 0)
-        panels.append(
-            Panel(titles.get(task) or task_title(task, tasks), _measure_title(models, task), joined)
+        drawn = [(model, point) for model, own in points.items() for point in own if point.task == task]
+        stated = [(model.path, model.details[task]) for model, _ in drawn if task in model.details]
+        paths = list({(own.metric, own.floor, own.ceiling): path for path, own in stated}.values())
+        if len(paths) > 1:
+            raise UsageError(
+                f"{paths[0]} and {paths[1]} score {task} by different measures, so they cannot share a "
+                "panel. Draw a figure for each, or choose other tasks with --task."
+            )
+        curves = grouped((point for _, point in drawn), lambda point: point.curve)
+        curves = {label: sorted(own, key=lambda point: point.x or 0) for label, own in curves.items()}
+        panels.append(Panel(models.title(task), _measure(models, task), curves))
+    return figures.draw_panels(panels, x_axis)
+
+
+def _label(model: Model, task: str) -> str:
+    return f"{model.label}, some folds" if model.results[task].shortfall else model.label
+
+
+def _scores_at(model: Model, x: float | None) -> list[Point]:
+    """The ranked scores of `model` at `x`, or with None as levels across the panels."""
+    return [
+        Point(
+            task, model.label if x is None else _label(model, task), x, own.score, own.interval, own.shortfall
         )
-    return panels
+        for task, own in model.results.items()
+    ]
 
 
-def _score(model: EvaluatedModel, task: str, x: float | None) -> dict[str, list[Point]]:
-    """The ranked score of `model` at `x`, or with None as a level across the panel."""
-    if not (summary := model.scores.get(task)):
-        return {}
-    low, high = summary.interval or (summary.mean, summary.mean)
-    shortfall = model.shortfall(task)
-    label = f"{model.label}, some folds" if shortfall and x is not None else model.label
-    return {label: [Point(x, summary.mean, low, high, shortfall)]}
-
-
-def _probes(models: Models, chosen: Selection) -> dict[Path, list[ProbeResult]]:
-    """The probes of each model, by its folder, under the chosen heads."""
+def _probes(models: Results, chosen: Selection) -> tuple[dict[Model, list[ProbeResult]], str]:
+    """Each model's probes under the chosen heads, and words for those heads."""
     rows = [row for model in models for row in model.probes]
     for option, known, asked in (
         ("head", {row.head for row in rows}, chosen.heads),
@@ -119,127 +115,98 @@ def _probes(models: Models, chosen: Selection) -> dict[Path, list[ProbeResult]]:
             raise UsageError(
                 f"No run was probed with the {option} '{unknown[0]}'. {suggest(unknown[0], known)}"
             )
-    return {
-        model.sources[0].path: [row for row in model.probes if row.head in (chosen.heads or [row.head])]
-        for model in models
-    }
+    probes = {m: [row for row in m.probes if not chosen.heads or row.head in chosen.heads] for m in models}
+    return probes, f" by {' or '.join(chosen.heads)} heads" if chosen.heads else ""
 
 
-def _heads_asked(chosen: Selection) -> str:
-    return f" by {' or '.join(chosen.heads)} heads" if chosen.heads else ""
+def _probe_points(
+    models: Results, name: str, placed: Iterable[tuple[float | None, ProbeResult]]
+) -> list[Point]:
+    """For each task, head and place, the mean over the draws, with their standard deviation."""
+    points = []
+    for (task, head, x), draws in grouped(placed, lambda item: (item[1].task, item[1].head, item[0])).items():
+        is_normalized = _measure(models, task) == _NORMALIZED
+        values = [row.normalized if is_normalized else row.score for _, row in draws]
+        mean, spread = fmean(values), stdev(values) if len(values) > 1 else 0
+        points.append(Point(task, f"{name}, {head}", x, mean, bar=(mean - spread, mean + spread)))
+    return points
 
 
-def _probe_curves(
-    name: str, placed: Iterable[tuple[float | None, ProbeResult]], is_normalized: bool
-) -> dict[str, list[Point]]:
-    values: dict[tuple[str, float | None], list[float]] = {}
-    for x, row in placed:
-        values.setdefault((row.head, x), []).append(row.normalized if is_normalized else row.score)
-    curves: dict[str, list[Point]] = {}
-    for (head, x), own in values.items():
-        mean, spread = fmean(own), stdev(own) if len(own) > 1 else 0
-        curves.setdefault(f"{name}, {head}", []).append(Point(x, mean, mean - spread, mean + spread))
-    return curves
-
-
-def _layers(model: EvaluatedModel) -> list[str]:
-    """In the model's order, which the seed that was probed at the most layers knows best."""
-    stacks = [[row.layer for row in rows] for rows in model.probes_by_run]
-    stacks.sort(key=lambda stack: -len(set(stack)))
-    return list(dict.fromkeys(layer for stack in stacks for layer in stack))
-
-
-def _at_layer(model: EvaluatedModel, layer: str) -> str:
+def _at_layer(model: Model, layer: str) -> str:
     return model.name if layer == _ONLY_LAYER else f"{model.name} at {layer}"
 
 
-def _shots_figure(models: Models, chosen: Selection) -> Figure:
-    probes = _probes(models, chosen)
-    for model in models:
-        ranked = model.run.backbone.rank_layer if model.run.backbone else None
-        layer = chosen.layer or (ranked if ranked in _layers(model) else None)
-        wanted = [layer] if layer else _layers(model)[-1:]
-        probes[model.sources[0].path] = [row for row in probes[model.sources[0].path] if row.layer in wanted]
+def _shots_figure(models: Results, chosen: Selection) -> Figure:
+    probes, which = _probes(models, chosen)
+    for model, own in probes.items():
+        if own:
+            ranked = model.run.backbone.rank_layer if model.run.backbone else None
+            layer = chosen.layer or (ranked if ranked in model.layers else model.layers[-1])
+            probes[model] = [row for row in own if row.layer == layer]
+    which += f" at the layer '{chosen.layer}'" if chosen.layer else ""
     rows = [row for own in probes.values() for row in own]
-    layers = {row.layer for row in rows}
-    lack = (
-        "has no probes" + _heads_asked(chosen) + (f" at the layer '{chosen.layer}'" if chosen.layer else "")
-    )
+    layers, tasks = {row.layer for row in rows}, {row.task for row in rows}
     ticks = {float(count): str(count) for count in sorted({row.shots for row in rows if row.shots})}
     if not ticks:
         raise InvalidInputError(
-            f"Each of these runs {lack.replace('probes', 'few-shot probes', 1)}. "
-            "Run `emma eval` with --shots 1,5,25."
+            f"Each of these runs has no few-shot probes{which}. Run `emma eval` with --shots 1,5,25."
         )
     everything = max(ticks) * max(3, (max(ticks) / min(ticks)) ** 0.35)
-    ticks |= {everything: "all"} if any(row.shots is None for row in rows) else {}
-
-    def curves(model: EvaluatedModel, task: str) -> dict[str, list[Point]]:
-        if model.regime != "frozen":
-            return _score(model, task, None)
-        placed = [(row.shots or everything, row) for row in probes[model.sources[0].path] if row.task == task]
-        name = _at_layer(model, placed[0][1].layer) if placed and len(layers) > 1 else model.name
-        return _probe_curves(name, placed, measures[task] == _NORMALIZED)
-
-    measures = {task: _measure_title(models, task) for task in dict.fromkeys(row.task for row in rows)}
+    if any(row.shots is None for row in rows):
+        ticks[everything] = "all"
+    points = {}
+    for model, own in probes.items():
+        if model.setting.regime == "frozen":
+            name = _at_layer(model, own[0].layer) if own and len(layers) > 1 else model.name
+            points[model] = _probe_points(models, name, [(row.shots or everything, row) for row in own])
+        else:
+            points[model] = [level for level in _scores_at(model, None) if level.task in tasks]
     is_shared = len(layers) == 1 and _ONLY_LAYER not in layers
     title = f"shots (layer {drawable(min(layers), 30, 1)})" if is_shared else "shots"
-    return draw_panels(
-        _panels(models, measures, chosen, curves, lack), XAxis(title, "log", ticks, everything)
-    )
+    return _draw(points, chosen, XAxis(title, "log", ticks, detached=everything), f"has no probes{which}")
 
 
-def _layer_figure(models: Models, chosen: Selection) -> Figure:
-    probes = _probes(models, chosen)
-    rows = [row for model in models if len(_layers(model)) > 1 for row in probes[model.sources[0].path]]
-    stacks = {tuple(layers) for model in models if len(layers := _layers(model)) > 1}
-    if not stacks:
+def _layer_figure(models: Results, chosen: Selection) -> Figure:
+    probes, which = _probes(models, chosen)
+    if not (deep := [model for model in models if len(model.layers) > 1]):
         raise InvalidInputError(
             "None of these runs has probes of two layers. Run `emma eval` with --layer all."
         )
-    counts = {row.shots for row in rows}
+    counts = {row.shots for model in deep for row in probes[model]}
     shots = chosen.shots or max(counts, key=lambda count: count or math.inf, default=None)
-    longest = max(stacks, key=len)
+    tasks = {row.task for model in deep for row in probes[model] if row.shots == shots}
+    longest = max((model.layers for model in deep), key=len)
     # A model that was probed at only some of another's layers has them at the same places.
-    is_named = all(stack == tuple(name for name in longest if name in stack) for stack in stacks)
+    is_named = all(model.layers == [name for name in longest if name in model.layers] for model in deep)
     stem = longest[0].rpartition(".")[0] + "."  # Such as `encoder.`, which may tell no layer apart.
     stem = stem if all(name.startswith(stem) for name in longest) else ""
-    ticks = {
-        float(place): name.removeprefix(stem) if is_named else str(place)
-        for place, name in enumerate(longest, start=1)
-    }
-
-    def curves(model: EvaluatedModel, task: str) -> dict[str, list[Point]]:
-        layers = _layers(model)
-        placed = [
-            ((longest if is_named else layers).index(row.layer) + 1 if len(layers) > 1 else None, row)
-            for row in probes[model.sources[0].path]
-            if (row.task, row.shots) == (task, shots)
-        ]
-        name = _at_layer(model, layers[0]) if len(layers) == 1 else model.name
-        return _probe_curves(name, placed, measures[task] == _NORMALIZED)
-
+    ticks = {float(x): name.removeprefix(stem) if is_named else str(x) for x, name in enumerate(longest, 1)}
+    points = {}
+    for model, own in probes.items():
+        rows, order = (
+            [r for r in own if r.shots == shots and r.task in tasks],
+            longest if is_named else model.layers,
+        )
+        if len(model.layers) == 1:
+            points[model] = _probe_points(models, _at_layer(model, *model.layers), [(None, r) for r in rows])
+        else:
+            points[model] = _probe_points(models, model.name, [(order.index(r.layer) + 1, r) for r in rows])
     labels = f"{shots} shots" if shots else "all labels"
-    tasks = dict.fromkeys(row.task for row in rows if row.shots == shots)
-    measures = {task: _measure_title(models, task) for task in tasks}
-    panels = _panels(models, tasks, chosen, curves, f"has no probes{_heads_asked(chosen)} with {labels}")
-    return draw_panels(panels, XAxis(f"layer (heads fitted with {labels})", ticks=ticks))
+    x_axis = XAxis(f"layer (heads fitted with {labels})", ticks=ticks)
+    return _draw(points, chosen, x_axis, f"has no probes{which} with {labels}")
 
 
-def _snr_figure(models: Models, chosen: Selection) -> Figure:
-    def curves(model: EvaluatedModel, task: str) -> dict[str, list[Point]]:
-        points = [
-            Point(float(row["value"]) + SNR_STEP_DB / 2, row["score"], row["score"], row["score"])
-            for row in model.slices
-            if (row["task"], row["by"]) == (task, "snr_db") and row["scenes"] >= MIN_BIN_SCENES
+def _snr_figure(models: Results, chosen: Selection) -> Figure:
+    points = {
+        model: [
+            Point(task, _label(model, task), *xy) for task in model.results for xy in model.against_snr(task)
         ]
-        return {model.label + ", some folds" * bool(model.shortfall(task)): points} if points else {}
+        for model in models
+    }
+    return _draw(points, chosen, XAxis("SNR (dB)"), "holds no scores by SNR")
 
-    panels = _panels(models, tasks_of(models), chosen, curves, "holds no scores by SNR")
-    return draw_panels(panels, XAxis("SNR (dB)"))
 
-
-def _size_figure(models: Models, chosen: Selection) -> Figure:
+def _size_figure(models: Results, chosen: Selection) -> Figure:
     sizes = [size for model in models if (size := model.run.parameters)]
     if not sizes:
         raise InvalidInputError(
@@ -247,46 +214,58 @@ def _size_figure(models: Models, chosen: Selection) -> Figure:
         )
     decades = range(math.floor(math.log10(min(sizes))), math.ceil(math.log10(max(sizes))) + 1)
     ticks = {10.0**power: f"{10 ** (power % 3)}{' kMBTP'[power // 3]}".strip() for power in decades}
-
-    def curves(model: EvaluatedModel, task: str) -> dict[str, list[Point]]:
-        return _score(model, task, model.run.parameters or None)
-
-    panels = _panels(models, tasks_of(models), chosen, curves, "holds no scores")
-    return draw_panels(panels, XAxis("parameters", "log", ticks))
+    points = {model: _scores_at(model, model.run.parameters or None) for model in models}
+    return _draw(points, chosen, XAxis("parameters", "log", ticks))
 
 
-def _step_figure(models: Models, chosen: Selection) -> Figure:
+def _step_figure(models: Results, chosen: Selection) -> Figure:
     if len({model.run.training_step for model in models} - {None}) < 2:
         raise InvalidInputError(
             "These runs do not state two training steps. Give each checkpoint's to `emma eval` as --step N."
         )
-
-    def family(model: EvaluatedModel) -> str:
-        backbone = model.run.backbone
-        options = [f"{key}={value}" for key, value in sorted(backbone.choices.items())] if backbone else []
-        return " ".join([backbone.name if backbone else model.name, *options])
-
     # The checkpoints of one training make one curve. Names that repeat were given to say which those are.
     if len({model.label for model in models}) == len(models):
-        models = [m if m.run.training_step is None else replace(m, name=family(m)) for m in models]
-    points: dict[tuple[str, int | None], EvaluatedModel] = {}
-    for other in models:
-        if (one := points.setdefault((other.label, other.run.training_step), other)) is not other:
+        models = Results(m if m.run.training_step is None else replace(m, name=m.variant) for m in models)
+    for first, *others in grouped(models, lambda model: (model.label, model.run.training_step)).values():
+        if others:
             raise UsageError(
-                f"{one.sources[0].path} and {other.sources[0].path} would be the same point of one curve. "
+                f"{first.path} and {others[0].path} would be the same point of one curve. "
                 "Use `emma report --figure step`, and give the runs of each training the same --name."
             )
-
-    def curves(model: EvaluatedModel, task: str) -> dict[str, list[Point]]:
-        return _score(model, task, model.run.training_step)
-
-    return draw_panels(
-        _panels(models, tasks_of(models), chosen, curves, "holds no scores"), XAxis("training step")
-    )
+    points = {model: _scores_at(model, model.run.training_step) for model in models}
+    return _draw(points, chosen, XAxis("training step"))
 
 
-def _gap_figure(models: Models, chosen: Selection) -> Figure:
-    return draw_gaps(models, chosen.tasks)
+def _gap_figure(models: Results, chosen: Selection) -> Figure:
+    """For each task, a line per model from its score on seen groups, `x`, to its held-out one, `y`."""
+    points = {
+        model: [
+            Point(task, model.label, x=own.normalized + own.ood_gap, y=own.normalized)
+            for task, own in model.details.items()
+            if own.ood_gap is not None
+        ]
+        for model in models
+    }
+    lack = "has no in-distribution score, which needs two folds whose heads each predict every scene"
+    shown = _shown_tasks(points, chosen, lack)
+    drawn = [lines for own in points.values() if (lines := [line for line in own if line.task in shown])]
+    slots, legend = len(drawn) + 1, [(lines[0].curve, look(index)) for index, lines in enumerate(drawn)]
+    figure = new_figure(0.6 + max(_GAP_ROW_IN * slots, 0.3) * len(shown), legend)
+    axes = figure.subplots()
+    for index, lines in enumerate(drawn):
+        for line in lines:
+            y = shown.index(line.task) - 0.5 + (index + 1) / slots
+            axes.plot(
+                [line.x or 0, line.y], [y, y], **look(index), markevery=[0], mfc="white", mew=0.7, ms=4.5
+            )
+            axes.plot([line.y], [y], **look(index), mew=0)
+    for row in range(0, len(shown), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
+    axes.set_yticks(range(len(shown)), [drawable(models.title(task), 14, 3) for task in shown])
+    axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel="normalized score ↑\n○ seen     ● held out")
+    axes.tick_params(left=False)
+    axes.grid(axis="x")
+    return figure
 
 
 FIGURES = {
@@ -299,16 +278,57 @@ FIGURES = {
 }
 
 
-def write_figure(models: Models, kind: str, output: StrPath, chosen: Selection | None = None) -> None:
+def write_figure(models: Results, kind: str, output: StrPath, chosen: Selection) -> None:
     """Draw one of `FIGURES` to a .pdf, .svg or .png file."""
-    if kind not in FIGURES:
-        raise UsageError(f"There is no figure '{kind}'. {suggest(kind, FIGURES)}")
-    if other := next((model for model in models if model.track != models[0].track), None):
+    if other := next((model for model in models if model.setting.scenes != models[0].setting.scenes), None):
         raise UsageError(
-            f"{models[0].sources[0].path} and {other.sources[0].path} are on different releases or splits, "
+            f"{models[0].path} and {other.path} are on different releases or splits, "
             "so their scores cannot share a figure. Draw one for each."
         )
-    for model in () if kind in ("shots", "layer") else models:
-        model.require_scores()
-    with paper_style():
-        save_figure(FIGURES[kind](models, chosen or Selection()), Path(output), DOTS_PER_INCH)
+    for model in models:
+        if kind not in ("shots", "layer") or not model.runs:
+            model.require_scores()
+    with style.context(figures.PAPER_STYLE, after_reset=True):
+        save_figure(FIGURES[kind](models, chosen), Path(output), figures.DOTS_PER_INCH)
+
+
+def plot_agreement(rows: Sequence["Agreement"], output: StrPath, titles: Sequence[str] = ()) -> None:
+    """Draw real against synthetic scores, in a panel for each row, by default under its task and release."""
+    if not 0 < len(rows) <= MAX_PANELS:
+        raise UsageError(
+            f"A figure holds 1 to {MAX_PANELS} panels, not {len(rows)}. Give the runs of fewer real "
+            "releases, or choose tasks with --task."
+        )
+    titles = titles or [
+        f"{task_title(row.task)} against {row.real_task.partition('@')[2] or row.real_release}"
+        for row in rows
+    ]
+    names = {score.fingerprint: score.backbone for row in rows for score in row.scores}
+    columns = min(len(rows), 2)
+    lines = math.ceil(len(rows) / columns)
+    with style.context(figures.PAPER_STYLE, after_reset=True):
+        legend = [(name, look(index) | {"linestyle": ""}) for index, name in enumerate(names.values())]
+        figure = new_figure(2.8 if columns == 1 else 0.2 + 1.65 * lines, legend)
+        for number, (row, title) in enumerate(zip(rows, titles, strict=True), start=1):
+            axes = figure.add_subplot(lines, columns, number)
+            _draw_agreement(axes, row, list(names))
+            tau = "τ = {:z.2f} [{:z.2f}, {:z.2f}]".format(row.tau, *row.interval) if row.interval else "no τ"
+            axes.set_title(f"{drawable(title, 52 // columns, 3)}\n{tau}", fontsize=6.5)
+        figure.supxlabel("normalized score on synthetic scenes")
+        figure.supylabel("normalized score on real recordings")
+        save_figure(figure, Path(output), figures.DOTS_PER_INCH)
+
+
+def _draw_agreement(axes: Axes, row: "Agreement", fingerprints: list[str]) -> None:
+    for score in row.scores:
+        own = look(fingerprints.index(score.fingerprint))
+        bar = {"color": own["color"], "linewidth": 0.6, "alpha": 0.6}
+        if score.synthetic_interval:
+            axes.plot(score.synthetic_interval, [score.real] * 2, **bar)
+        if score.real_interval:
+            axes.plot([score.synthetic] * 2, score.real_interval, **bar)
+        axes.plot(score.synthetic, score.real, markersize=3.5, zorder=3, **own)
+    axes.grid()
+    axes.margins(0.08)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 4, 5, 10]))

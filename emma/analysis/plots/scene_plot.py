@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from emma.analysis.inspection import InspectedScene
-from emma.analysis.plots.figures import FORMATS as FORMATS
 from emma.analysis.plots.figures import save_figure
 from emma.metrics.base import Array
 from emma.schemas.recipe import ArraySpec

@@ -3,25 +3,70 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files
+from statistics import fmean
 
 from markupsafe import Markup
 
-from emma import __version__
+from emma.analysis.results import AVERAGE, Model, Results, Setting
+from emma.analysis.sources import board_setting, read_board
 from emma.analysis.templates import templates
 from emma.artifacts import opening_bytes
 from emma.board import commands
 from emma.board.pins import open_pin
-from emma.board.site import scatter, titles
-from emma.board.site.content import Entry, tables_of
-from emma.leaderboard import wording
+from emma.datasets.release import Release
+from emma.hashing import hash_json, short
 from emma.leaderboard.records import DEFAULT_TITLE
 from emma.leaderboard.rules import BoardState
+from emma.leaderboard.steward import RELEASE_FILE
 from emma.leaderboard.store import LeaderboardStore
 from emma.schemas.board import LeaderboardRow, SiteManifest
-from emma.text import is_web_address
+from emma.schemas.built_in import built_in_spec
+from emma.schemas.task import task_order
 
 SITE = "site"
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The rows of one release, split and regime."""
+
+    setting: Setting
+    models: Results
+
+    @property
+    def anchor(self) -> str:
+        return f"{self.setting.split}-{short(self.setting.release_hash, 8)}-{self.setting.regime}"
+
+    @cached_property
+    def tasks(self) -> dict[str, bool]:
+        """Whether each task is in `ood_avg`, with those that are first."""
+        counts = {task: self._counts(task) for task in self.models.columns if task != AVERAGE}
+        return dict(sorted(counts.items(), key=lambda item: (not item[1], task_order(item[0]))))
+
+    def _counts(self, task: str) -> bool:
+        release, details = self.setting.release, self.models.details(task)
+        if details and task.endswith(f".{details.axis}"):
+            return False
+        spec = release.task(task).spec if release and task in release.manifest.tasks else built_in_spec(task)
+        return spec.in_ood_avg if spec else "@" not in task and not (details and details.unranked)
+
+    def ood_gap(self, model: Model) -> float | None:
+        """The mean over those tasks of `ood_avg` that have one, weighted as they are there."""
+        gaps: dict[tuple[bool, str], list[float]] = {}
+        for task, details in model.details.items():
+            if self.tasks[task] and details.ood_gap is not None:
+                part = (bool(details.archive), details.archive or task.partition("@")[0])
+                gaps.setdefault(part, []).append(details.ood_gap)
+        return fmean(map(fmean, gaps.values())) if gaps and AVERAGE in model.results else None
+
+
+def _page_of(model: Model) -> str:
+    """One page holds all rows that a submitter posted under one name."""
+    assert model.posting is not None
+    return f"models/{short(hash_json([model.posting.row.submitter, model.name]), 16)}.html"
 
 
 def _inline(name: str) -> tuple[Markup, str]:
@@ -31,31 +76,36 @@ def _inline(name: str) -> tuple[Markup, str]:
 
 
 def _pages(store: LeaderboardStore, state: BoardState, rows: Sequence[LeaderboardRow]) -> dict[str, bytes]:
-    tables, models = tables_of(store, state, rows), dict[str, list[Entry]]()
-    for entry in (entry for table in tables for entry in table.entries):
-        models.setdefault(entry.page, []).append(entry)
+    board, pins = store.ledger.folder, state.ranked_releases
+    releases = {pin.data_release_hash: open_pin(board, pin) for pin in state.pins}
+    if state.data_release_hash:
+        releases[state.data_release_hash] = Release.open(board / RELEASE_FILE)
+    results = read_board(store, state, rows, releases)
+    # Pinned releases come first, and have a table even without a row.
+    settings, filled = list(results.rankings), {row.data_release_hash for row in rows}
+    settings += [board_setting(state, digest, releases[digest]) for digest in pins if digest not in filled]
+    places = {digest: place for place, digest in enumerate(pins)}
+    settings.sort(key=lambda setting: places.get(setting.release_hash, len(places)))
+    rankings = {own: Ranking(own, results.rankings.get(own, Results())) for own in settings}
+    in_order = Results(model for ranking in rankings.values() for model in ranking.models)
     shared = {
         "title": state.setup.title if state.setup else DEFAULT_TITLE,
+        "state": state,
         "setup": state.setup,
-        "pins": state.pins,
+        "rankings": rankings,
+        "page_of": _page_of,
         "style": _inline("style.css"),
         "script": _inline("sort.js"),
         "commands": commands,
-        "titles": titles,
-        "wording": wording,
-        "is_web_address": is_web_address,
-        "version": __version__,
     }
 
     def page(template: str, **own: object) -> bytes:
         return templates(__package__).get_template(template).render(shared | own).encode()
 
-    charts = {"scatters": scatter.scatters(tables), "most_labelled": scatter.MOST_LABELLED}
-    releases = [(pin, open_pin(store.ledger.folder, pin)) for pin in state.pins]
     return {
-        "index.html": page("index.html", root="", tables=tables, last=state.records[-1][0], **charts),
-        "guide.html": page("guide.html", root="", releases=releases, is_sealed=bool(state.data_release_hash)),
-        **{name: page("model.html", root="../", entries=entries) for name, entries in models.items()},
+        "index.html": page("index.html", root="", pairings=in_order.real_and_synthetic()),
+        "guide.html": page("guide.html", root="", releases=releases),
+        **{name: page("model.html", root="../", models=own) for name, own in in_order.by(_page_of).items()},
     }
 
 
