@@ -167,9 +167,8 @@ def _agreement(task: str, ours: Results, real_task: str, theirs: Results, names:
         score = PairedScore(
             backbone=names[key],
             fingerprint=key,
-            # Rounded, so that equal scores stay tied whatever order their folds were summed in.
-            synthetic=round(one.normalize(one.score), 12),
-            real=round(other.normalize(other.score), 12),
+            synthetic=one.normalize(one.score),
+            real=other.normalize(other.score),
             synthetic_interval=one.normalized_interval,
             real_interval=other.normalized_interval,
         )

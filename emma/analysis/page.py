@@ -8,7 +8,7 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from emma.analysis.plots.figures import COLOURS
+from emma.analysis.plots.figures import look
 from emma.analysis.results import Model, Results
 from emma.analysis.templates import templates
 from emma.metrics import AUROC, MeanIoU
@@ -18,24 +18,14 @@ _Line = list[tuple[float, float]]
 
 def results_page(results: Results, board_note: str = "") -> str:
     """The page of some runs, or with a `board_note` on its ledger that of a board."""
-    return (
-        templates(__package__)
-        .get_template("report.html")
-        .render(
-            results=results,
-            sections=results.by(lambda model: (model.setting.scenes, model.setting.own_classes)).values(),
-            colours={model: COLOURS[index % len(COLOURS)] for index, model in enumerate(results)},
-            board_note=board_note,
-            charts=_charts,
-            by_class=_by_class,
-            confusion=_confusion,
-        )
-    )
+    sections = results.by(lambda model: (model.setting.scenes, model.setting.own_classes)).values()
+    colours = {model: look(index)["color"] for models in sections for index, model in enumerate(models)}
+    template = templates(__package__).get_template("report.html")
+    views = {"charts": _charts, "by_class": _by_class, "confusion": _confusion}
+    return template.render(views, results=results, sections=sections, colours=colours, board_note=board_note)
 
 
-def _charts(
-    models: Results, task: str, is_main: bool, colours: dict[Model, str]
-) -> Iterator[tuple[str, Markup]]:
+def _charts(models: Results, task: str, is_main: bool) -> Iterator[tuple[str, Markup]]:
     """Each chart of `task` that a model has a line for, with what it shows. A second axis gets the last."""
     charts = [
         ("score against SNR", "SNR (dB)", [model.against_snr(task) for model in models]),
@@ -53,14 +43,14 @@ def _charts(
     ]
     for what, x_title, lines in charts if is_main else charts[-1:]:
         if any(lines):
-            yield what, _svg(lines, [colours[model] for model in models], x_title)
+            yield what, _svg(lines, x_title)
 
 
-def _svg(lines: list[_Line], colours: list[str], x_title: str) -> Markup:
+def _svg(lines: list[_Line], x_title: str) -> Markup:
     figure, text = Figure(figsize=(5, 3)), io.StringIO()
     axes = figure.add_axes((0.115, 0.175, 0.845, 0.78), xlabel=x_title, frame_on=False)
-    for line, colour in zip(lines, colours, strict=True):
-        axes.plot([x for x, _ in line], [y for _, y in line], color=colour, linewidth=2)
+    for index, line in enumerate(lines):
+        axes.plot([x for x, _ in line], [y for _, y in line], color=look(index)["color"], linewidth=2)
     axes.set_ylim(bottom=min(0, *(y for line in lines for _, y in line)))
     axes.grid(axis="y", color="#e0e0e0")
     axes.tick_params(left=False, bottom=False)

@@ -193,7 +193,7 @@ def _add_runs(batches: _Batches, sources: Sequence[Source]) -> None:
             once[source.run.run_id] = source.run, source
     for run_id, (run, source) in once.items():
         _add_predictions(batches, run, source)
-        scores += [{"run_id": run_id} | line.record() for line in source.results() if line.task != AVERAGE]
+        scores += [line.record() | {"run_id": run_id} for line in source.results() if line.task != AVERAGE]
         if source.is_run_folder:
             batches.add("breakdowns", breakdowns.read(source.path), run_id=run_id)
             probes += [{"run_id": run_id} | vars(row) for row in read_probes(source.path)]

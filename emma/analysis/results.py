@@ -65,7 +65,7 @@ class Result:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.normalize(1) > self.normalize(0)
+        return not self.details or self.details.ceiling > self.details.floor
 
     @property
     def shortfall(self) -> str:
@@ -78,7 +78,8 @@ class Result:
     def normalize(self, value: float) -> float:
         """`value` on the scale from the best constant answer, 0, to a perfect one, 1."""
         floor, ceiling = (self.details.floor, self.details.ceiling) if self.details else (0, 1)
-        return (value - floor) / (ceiling - floor)
+        # Rounded, so that equal scores stay tied whatever order their folds were summed in.
+        return round((value - floor) / (ceiling - floor), 12)
 
     @property
     def normalized_interval(self) -> Interval | None:
@@ -258,21 +259,22 @@ class Results(tuple[Model, ...]):
 
     def title(self, task: str) -> str:
         details = self.details(task)
-        return task_title(task, details and details.axis, self[0].setting.release)
+        return task_title(task, details.axis if details else None, self[0].setting.release)
 
-    def choose(self, asked: Sequence[str] = (), among: Iterable[str] | None = None) -> list[str]:
-        """The tasks that were `asked` for, `among` all or some. By default, all but second axes.
+    def choose(
+        self, asked: Sequence[str] = (), among: Iterable[str] = (), also: Iterable[str] = ()
+    ) -> list[str]:
+        """The tasks that were `asked` for, `among` some or all. By default, the main ones and `also` those.
 
         A task that is known only under other axes stands for those.
         """
-        known, chosen = list(self.columns if among is None else among), []
+        known, chosen = list(among or self.columns), []
         for task in (str(task_named(task)) for task in asked):
             keys = [task] if task in known else [key for key in known if key.rpartition(".")[0] == task]
             if not keys:
                 raise UsageError(f"These runs have nothing to show here for '{task}'. {suggest(task, known)}")
             chosen += keys
-        main = {task for task, lines in self.columns.items() if any(line.is_main for line in lines.values())}
-        main |= set(known) - self.columns.keys()
+        main = {*also, *(line.task for model in self for line in model.results.values() if line.is_main)}
         return list(dict.fromkeys(chosen)) or [task for task in known if task in main] or known
 
     def records(self) -> list[Record]:

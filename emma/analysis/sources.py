@@ -304,10 +304,11 @@ def open_predictions(
     bundles = manifest.bundles if isinstance(manifest, RunManifest) else manifest.prediction_bundles
     if not bundles:
         raise only_probes(source.path)
+    made_on = manifest.data_path if isinstance(manifest, RunManifest) else None
+    if data is None and made_on and (source.path.resolve() / made_on).exists():
+        data = source.path.resolve() / made_on
     if data is None:
-        made_on = manifest.data_path if isinstance(manifest, RunManifest) else None
-        if not (made_on and (data := source.path.resolve() / made_on).exists()):
-            raise UsageError(f"The release of {path} was not found; name it with --data.")
+        raise UsageError(f"The release of {path} was not found; name it with --data.")
     release = reading.pick_release([Release.open(data)], manifest.split, manifest.data_release_hash)
     if release.content_hash != manifest.data_release_hash:
         raise IntegrityError(f"{path} was made on another release than {release.folder}.")

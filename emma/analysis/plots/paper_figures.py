@@ -64,7 +64,7 @@ def _shown_tasks(points: _Points, chosen: Selection, lack: str) -> list[str]:
     if not having:
         raise InvalidInputError(f"There is nothing to draw: each of these runs {lack}.")
     in_order = [task for task in dict.fromkeys([*models.columns, *having]) if task in having]
-    shown = models.choose(chosen.tasks, among=in_order)
+    shown = models.choose(chosen.tasks, among=in_order, also=[row.task for m in models for row in m.probes])
     for model, own in points.items():
         if not any(point.task in shown for point in own):
             log.warning("%s is left out: for these tasks, it %s.", model.path, lack)
@@ -312,7 +312,8 @@ def plot_agreement(rows: Sequence["Agreement"], output: StrPath, titles: Sequenc
         for number, (row, title) in enumerate(zip(rows, titles, strict=True), start=1):
             axes = figure.add_subplot(lines, columns, number)
             _draw_agreement(axes, row, list(names))
-            tau = "τ = {:z.2f} [{:z.2f}, {:z.2f}]".format(row.tau, *row.interval) if row.interval else "no τ"
+            ends = ", ".join(f"{end:z.2f}" for end in row.interval or ())
+            tau = "no τ" if row.tau is None else f"τ = {row.tau:z.2f} [{ends}]"
             axes.set_title(f"{drawable(title, 52 // columns, 3)}\n{tau}", fontsize=6.5)
         figure.supxlabel("normalized score on synthetic scenes")
         figure.supylabel("normalized score on real recordings")
