@@ -200,7 +200,7 @@ class _Planner:
 
     def _withheld(self, classes: list[str]) -> dict[str, list[str]]:
         """The classes in order, two to a fold; or one, where two would leave the head fewer than three."""
-        own = [name for name in classes if name not in self._task.never_withheld]
+        own = [name for name in classes if name not in self._task.spec.never_withheld]
         size = 2 if len(classes) >= 5 else 1
         groups = [own[start : start + size] for start in range(0, len(own), size)]
         names = ["+".join(group) for group in groups]

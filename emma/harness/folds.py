@@ -74,8 +74,8 @@ class Experiment:
                 raise FoldError(
                     f"{name}: nothing is left to fit on. The data needs training scenes from another {axis}."
                 )
-            withheld = set(frame.plan.withheld.get(fold, ()))
-            if unseen := task.required_classes(scored) - withheld - task.required_classes(fitted):
+            asked, taught = (task.target.required_classes(task.references(side)) for side in (scored, fitted))
+            if unseen := asked - taught - set(frame.plan.withheld.get(fold, ())):
                 raise FoldError(
                     f"{name}: the classes {', '.join(sorted(unseen))} are scored but missing from its "
                     "training side. Add recordings or scenes of them, or leave them out."

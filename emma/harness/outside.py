@@ -1,39 +1,68 @@
 """Bundles, from the predictions of a model that was trained outside EMMA. This does not import torch."""
 
+import json
 import logging
 import math
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from emma import __version__
-from emma.cells.names import Names
+from emma.cells.names import Names, clean, column_name
+from emma.cells.numbers import Notation
+from emma.cells.parquet import FOOTER_LIMITS, UNREADABLE, read_records
+from emma.cells.sheets import Sheet
 from emma.datasets.dataset import Data, open_data
 from emma.datasets.release import Release
 from emma.errors import HoldoutAccessError, InvalidInputError, PredictionSchemaError, UsageError, suggest
-from emma.files import StrPath, write_atomic
-from emma.harness.prediction_cells import cell_reader
-from emma.harness.prediction_files import SUFFIXES, PredictionFile, PredictionRow, read_predictions
+from emma.files import StrPath, read_limited, write_atomic
 from emma.outputs import require_apart
 from emma.primitives import Split
 from emma.schemas.release import DataReleaseManifest
 from emma.schemas.run import TRAINED_REGIMES, BundleSet, Regime, RunManifest
 from emma.schemas.task import task_order
 from emma.scoring import bundles
-from emma.scoring.bundles import Faults, Predictions
+from emma.scoring.bundles import MAX_FILE_BYTES, Faults, Predictions
 from emma.scoring.frame import Coverage, ScoredScenes
 from emma.scoring.scorer import score_all
 from emma.targets.classes import ClassTarget
+from emma.tasks.base import Task
 
 _SPARE_ROWS = 1000
 
-log = logging.getLogger(__name__)
 
 _Cells = dict[str, dict[str, Any]]
 """A file's predictions by fold and then by scene. One that is invalid is None."""
+COLUMNS = ("scene_id", "fold", "prediction")
+SUFFIXES = (".csv", ".parquet")
+
+log = logging.getLogger(__name__)
+
+
+class PredictionRow(NamedTuple):
+    """One row, with each cell as text. An empty cell is the empty text."""
+
+    where: str
+    """`line 3` or `row 2`, for messages."""
+    scene_id: str
+    fold: str
+    prediction: str
+
+
+class PredictionFile(NamedTuple):
+    """A file's rows, and how two of its columns write numbers."""
+
+    rows: list[PredictionRow]
+    folds: Notation
+    predictions: Notation
 
 
 def open_public(data: Data) -> Release:
@@ -245,3 +274,79 @@ def _check_scenes(
             f"lacks {gap}. Give each fold only its own scenes (remove {len(strays):,} rows), "
             f"or all dev scenes (add {len(gaps):,})."
         )
+
+
+def read_predictions(path: Path, most_rows: int) -> PredictionFile:
+    """Read a CSV or Parquet file of up to 256 MB. Other columns than `COLUMNS` are ignored."""
+    notation: Callable[[Iterable[str]], Notation] = Notation
+    if path.suffix.lower() == ".csv":
+        sheet = Sheet(path, COLUMNS, MAX_FILE_BYTES, PredictionSchemaError, "{path}, line {line}")
+        found, notation = _csv_rows(sheet), sheet.notation
+    else:
+        found = _parquet_rows(path)
+    rows = list(islice(found, most_rows + 1))
+    if len(rows) > most_rows:
+        raise PredictionSchemaError(
+            f"{path} has over {most_rows:,} rows. Give at most one for each dev scene and fold."
+        )
+    if not rows:
+        raise PredictionSchemaError(f"{path} holds no predictions. Fill it, or remove it.")
+    return PredictionFile(rows, notation(row.fold for row in rows), notation(row.prediction for row in rows))
+
+
+def _csv_rows(sheet: Sheet) -> Iterator[PredictionRow]:
+    positions = [sheet.position(column) for column in COLUMNS]
+    for line, cells in sheet.rows():
+        if any(own := [cells[position] for position in positions]):
+            yield PredictionRow(f"line {line}", *own)
+
+
+def _text(cell: Any) -> str:
+    # JSON spells a double so that it reads back exactly, and a flag or a list as a bundle does.
+    if isinstance(cell, bool | float | list):
+        return json.dumps(cell, default=str)
+    return "" if cell is None else clean(str(cell))
+
+
+def _parquet_rows(path: Path) -> Iterator[PredictionRow]:
+    data, length = read_limited(path, MAX_FILE_BYTES), 0
+    try:
+        header = pq.ParquetFile(pa.BufferReader(data), **FOOTER_LIMITS).schema_arrow.names
+        names = [column_name(cell) for cell in header]
+        for column in COLUMNS:
+            if names.count(column) != 1:
+                raise PredictionSchemaError(
+                    f"{path} {'repeats' if column in names else 'lacks'} the column {column}. It needs "
+                    f"{', '.join(COLUMNS)}, once each, and has {', '.join(header)[:200]}."
+                )
+        records = read_records(data, [header[names.index(column)] for column in COLUMNS], MAX_FILE_BYTES)
+        for number, record in enumerate(records, 1):
+            cells = [_text(cell) for cell in record]
+            if (length := length + sum(map(len, cells))) > MAX_FILE_BYTES:
+                raise ValueError(f"it unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes")
+            yield PredictionRow(f"row {number}", *cells)
+    except UNREADABLE as error:
+        raise PredictionSchemaError(f"{path} is not readable Parquet: {str(error)[:200]}") from None
+    except (ValueError, OverflowError) as error:
+        raise PredictionSchemaError(
+            f"{path} cannot hold predictions: {error}. Save one number, name or short list in each cell."
+        ) from None
+
+
+def cell_reader(task: Task, notation: Notation, classes: Names | None = None) -> Callable[[str], Any]:
+    """A function from a prediction's text to its cell. It raises ValueError as `Target.spelled` does."""
+    target, limit_bytes = task.target, task.target.max_prediction_bytes
+    names = classes or Names(task.classes, notation)
+
+    @cache
+    def read(text: str) -> Any:
+        if not text:
+            raise ValueError("is empty.")
+        cell = target.spelled(text, task, notation, names)
+        if limit_bytes and len(cell.encode()) > limit_bytes:
+            raise ValueError(f"is longer than {limit_bytes:,} bytes.")
+        if limit_bytes and (reason := target.fault(task, cell)):
+            raise ValueError(f"is {reason}.")
+        return cell
+
+    return read

@@ -1,13 +1,11 @@
 """Metrics, aggregation and intervals. They use NumPy and accept tensors."""
 
-from emma.metrics.aggregate import Aggregator, OODAvg
-from emma.metrics.angles import MeanAngularError
-from emma.metrics.base import Metric
+from emma.metrics.base import Aggregator, Metric, OODAvg
 from emma.metrics.boxes import MeanIoU
 from emma.metrics.captions import FactF1
 from emma.metrics.classification import BalancedAccuracy, ExactMatch, TopOneAccuracy, TopThreeAccuracy
 from emma.metrics.novelty import AUROC
-from emma.metrics.numbers import MeanAbsoluteError
+from emma.metrics.numbers import MeanAbsoluteError, MeanAngularError
 
 METRICS: dict[str, type[Metric]] = {
     metric.__name__: metric

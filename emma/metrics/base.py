@@ -1,17 +1,21 @@
-"""The metric contract."""
+"""The contracts of a metric, and of the rule that joins the folds' scores."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from emma.errors import PredictionSchemaError
+from emma.errors import InvalidInputError, PredictionSchemaError
 
 Array = NDArray[Any]
 
 _FOLD_SCENES = 5040
 """Each fold is stretched or thinned to this many scenes, so that all weigh the same."""
+Score = TypeVar("Score", float, Array)
 
 
 def as_array(values: Any) -> Array:
@@ -86,3 +90,37 @@ class Metric(ABC):
 def per_scene(values: Any) -> Array:
     """The statistics whose score is the plain mean of `values`: each beside a 1, shape (scenes, 2)."""
     return np.column_stack([values, np.ones(len(values))]).astype(np.float64)
+
+
+class Aggregator(ABC):
+    """A rule that joins the scores of a task's folds into one number. Calling it runs `aggregate`."""
+
+    @abstractmethod
+    def aggregate(self, fold_scores: Mapping[str, float]) -> float:
+        """One number from `fold_scores`, which are in the metric's unit and keyed by the held-out group."""
+
+    def __call__(self, fold_scores: Mapping[str, float]) -> float:
+        return self.aggregate(fold_scores)
+
+
+@dataclass(frozen=True)
+class OODAvg(Aggregator):
+    """The mean over folds, scaled so that the floor is 0 and the ceiling 1. It is not clipped.
+
+    Both are in the metric's unit: the scores of the best constant answer and of a perfect one. For an error,
+    the ceiling is thus the lower.
+    """
+
+    floor: float = 0.0
+    ceiling: float = 1.0
+
+    def __post_init__(self) -> None:
+        if self.floor == self.ceiling:
+            raise InvalidInputError("The floor equals the ceiling, so no score can be normalized.")
+
+    def normalize(self, score: Score) -> Score:
+        """`score`, a number or array in the metric's unit, on the scale from floor (0) to ceiling (1)."""
+        return (score - self.floor) / (self.ceiling - self.floor)
+
+    def aggregate(self, fold_scores: Mapping[str, float]) -> float:
+        return self.normalize(fmean(fold_scores.values()))

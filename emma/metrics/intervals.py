@@ -18,6 +18,11 @@ _DRAWS_PER_BLOCK = 1 << 17
 _Z = NormalDist().inv_cdf(0.975)
 
 
+def unit_codes(units: Array | None, scenes: int) -> Array:
+    """The number of each scene's unit, from 0. With `units` None, each of the `scenes` is its own."""
+    return np.arange(scenes) if units is None else np.unique(units, return_inverse=True)[1]
+
+
 def unit_totals(statistics: Array, units: Array | None) -> Array:
     """Sum (scenes, k) to (units, k). A unit, such as a recording, is resampled whole; None means scenes."""
     if units is None:

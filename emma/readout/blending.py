@@ -1,31 +1,99 @@
-"""Choosing the linear model of a dense head, and how much of the trained network to mix with it."""
+"""Choosing the linear model of a dense head, and how much of the trained network to mix with it.
+
+A linear model is a matrix of shape (width + 1, outputs), whose last row is the bias. A path gives one for
+each penalty, from the strongest to the weakest. `inputs` have shape (scenes, width), `weights` sum to one
+over the scenes, and `classes` are indices below `count`.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
-from emma.readout import linear_fits
 from emma.readout.examples import Examples
 from emma.readout.heads import ClassificationHead, DenseHead
-from emma.readout.recipes import CrossValidation
+from emma.readout.recipes import CrossValidation, FittingRecipe
 
-Models = Sequence[torch.Tensor]
+Path = Iterator[tuple[float, Tensor]]
+Models = Sequence[Tensor]
 """The same linear model, fitted once for each validation split."""
 
 
-def _paths(head: DenseHead, data: Examples) -> list[linear_fits.Path]:
+def apply(model: Tensor, inputs: Tensor) -> Tensor:
+    return torch.addmm(model[-1], inputs, model[:-1])
+
+
+def _spectrum(deviations: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    values, vectors = torch.linalg.eigh((deviations.T * weights) @ deviations)
+    return values.clamp_min(0), vectors
+
+
+def span(inputs: Tensor) -> Tensor:
+    """A basis, shape (width, scenes), of the span of the rows of standardized `inputs` (scenes, width).
+
+    It keeps their angles, and scales them to a variance near one. Of all such bases it is the one nearest to
+    the rows themselves, which unlike a set of eigenvectors has no sign or order for a CPU to choose.
+    """
+    scenes, width = inputs.shape
+    values, vectors = torch.linalg.eigh(inputs @ inputs.T / width)
+    root = (vectors * (values.clamp_min(0) + 1e-6).rsqrt()) @ vectors.T
+    return inputs.T @ (root * (scenes**0.5 / width))
+
+
+def ridge(inputs: Tensor, targets: Tensor, weights: Tensor, recipe: FittingRecipe) -> Path:
+    """Ridge regression on `targets` of shape (scenes, outputs)."""
+    centre, level = weights @ inputs, weights @ targets
+    values, vectors = _spectrum(inputs - centre, weights)
+    moments = vectors.T @ (((inputs - centre).T * weights) @ targets)
+    for penalty in recipe.penalties:
+        slopes = vectors @ (moments / (values[:, None] + penalty))
+        yield penalty, torch.cat([slopes, (level - centre @ slopes)[None]])
+
+
+def discriminant(inputs: Tensor, classes: Tensor, weights: Tensor, count: int, recipe: FittingRecipe) -> Path:
+    """Linear discriminant analysis, which finds a clean feature among many noisy ones at once."""
+    member = functional.one_hot(classes, count) * weights[:, None]
+    priors = member.sum(dim=0).clamp_min(1e-30)
+    means = member.T @ inputs / priors[:, None]
+    values, vectors = _spectrum(inputs - means[classes], weights)
+    for penalty in recipe.penalties[:-1]:
+        slopes = vectors @ (vectors.T @ means.T / (values[:, None] + penalty))
+        yield penalty, torch.cat([slopes, (priors.log() - (means.T * slopes).sum(dim=0) / 2)[None]])
+
+
+def logistic(inputs: Tensor, classes: Tensor, weights: Tensor, count: int, recipe: FittingRecipe) -> Path:
+    """Multinomial logistic regression.
+
+    Each model starts from the last, and takes a fixed number of accelerated steps, scaled by the inputs'
+    covariance. There is no line search, so rounding cannot send two CPUs different ways.
+    """
+    design = functional.pad(inputs, (0, 1), value=1)
+    values, vectors = _spectrum(design, weights)
+    rotated, wanted = vectors.T @ design.T, functional.one_hot(classes, count).T.contiguous()
+    model = inputs.new_zeros(count, len(rotated))
+    for penalty in recipe.logistic_penalties:
+        step, earlier = 1 / (values / min(count + 2, 6) + penalty), model
+        for number in range(recipe.logistic_steps):
+            ahead = model + number / (number + 3) * (model - earlier)
+            errors = ((ahead @ rotated).softmax(dim=0) - wanted) * weights
+            earlier, model = model, ahead - step * (errors @ rotated.T + penalty * ahead)
+        yield penalty, vectors @ model.T
+
+
+def _paths(head: DenseHead, data: Examples) -> list[Path]:
     arguments = (data.inputs, data.targets, data.weights / data.weights.sum())
     if isinstance(head, ClassificationHead):
         return [
-            linear_fits.logistic(*arguments, head.outputs, head.recipe),
-            linear_fits.discriminant(*arguments, head.outputs, head.recipe),
+            logistic(*arguments, head.outputs, head.recipe),
+            discriminant(*arguments, head.outputs, head.recipe),
         ]
-    return [linear_fits.ridge(*arguments, head.recipe)]
+    return [ridge(*arguments, head.recipe)]
 
 
-def _loss(head: DenseHead, raw: torch.Tensor, data: Examples) -> float:
+def _loss(head: DenseHead, raw: Tensor, data: Examples) -> float:
     # Rounded, so that a tie goes to the earlier model on every CPU.
     return round(float(data.mean(head.raw_loss(raw, data.targets))), 9)
 
@@ -44,14 +112,14 @@ def _best_linear(head: DenseHead, sides: Sequence[Examples], loss: Callable[[Mod
     return min(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _best_share(head: DenseHead, model: torch.Tensor, validation: Examples) -> tuple[float, torch.Tensor]:
+def _best_share(head: DenseHead, model: Tensor, validation: Examples) -> tuple[float, Tensor]:
     """The network's share that validates best beside the linear `model`, and that blend's outputs."""
-    network, linear = head.raw(validation.inputs), linear_fits.apply(model, validation.inputs)
+    network, linear = head.raw(validation.inputs), apply(model, validation.inputs)
     blends = [(share, share * network + (1 - share) * linear) for share in head.recipe.blends]
     return min(blends, key=lambda blend: _loss(head, blend[1], validation))
 
 
-def _mix(head: DenseHead, model: torch.Tensor, network_share: float) -> None:
+def _mix(head: DenseHead, model: Tensor, network_share: float) -> None:
     for parameter in (*head.output.parameters(), *head.linear.parameters()):
         parameter.mul_(network_share)
     head.linear.weight.add_(model[:-1].T, alpha=1 - network_share)
@@ -68,12 +136,12 @@ def blend(head: DenseHead, training: Examples, validation: Examples) -> None:
         _mix(head, model, recipe.fallback_blend)
         return
     (model,) = _best_linear(
-        head, [training], lambda own: _loss(head, linear_fits.apply(own[0], validation.inputs), validation)
+        head, [training], lambda own: _loss(head, apply(own[0], validation.inputs), validation)
     )
     _mix(head, model, _best_share(head, model, validation)[0])
 
 
-def _best_constant(head: DenseHead, data: Examples) -> torch.Tensor:
+def _best_constant(head: DenseHead, data: Examples) -> Tensor:
     """The linear model without slopes that has the lowest loss on `data`."""
     model = data.inputs.new_zeros(data.inputs.shape[1] + 1, head.outputs)
     if isinstance(head, ClassificationHead):
@@ -91,10 +159,10 @@ class _ValidationScenes:
     """Validation scenes, with the number of each one's recording and the constant's outputs for it."""
 
     data: Examples
-    units: torch.Tensor
-    constant: torch.Tensor
+    units: Tensor
+    constant: Tensor
 
-    def is_beaten(self, head: DenseHead, raw: torch.Tensor, sigmas: float) -> bool:
+    def is_beaten(self, head: DenseHead, raw: Tensor, sigmas: float) -> bool:
         """Whether `raw` beats the constant by `sigmas` standard errors, taken over whole recordings."""
         gains = head.raw_loss(self.constant, self.data.targets) - head.raw_loss(raw, self.data.targets)
         gain, weights = self.data.mean(gains), self.data.weights / self.data.weights.sum()
@@ -105,8 +173,8 @@ class _ValidationScenes:
 def blend_across(
     head: DenseHead,
     examples: Examples,
-    units: torch.Tensor,
-    splits: Sequence[torch.Tensor],
+    units: Tensor,
+    splits: Sequence[Tensor],
     settings: CrossValidation,
     is_validated: bool,
 ) -> None:
@@ -119,8 +187,8 @@ def blend_across(
     sides, held = [examples.take(~mask) for mask in splits], [examples.take(mask) for mask in splits]
     rows = torch.cat([mask.nonzero()[:, 0] for mask in splits])
 
-    def outputs(models: Models) -> torch.Tensor:
-        return torch.cat([linear_fits.apply(m, own.inputs) for m, own in zip(models, held, strict=True)])
+    def outputs(models: Models) -> Tensor:
+        return torch.cat([apply(m, own.inputs) for m, own in zip(models, held, strict=True)])
 
     pooled = _ValidationScenes(
         examples.take(rows), units[rows], outputs([_best_constant(head, side) for side in sides])

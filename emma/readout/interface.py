@@ -8,8 +8,8 @@ import torch
 
 from emma.errors import UsageError, suggest
 from emma.metrics.base import Array
-from emma.readout.examples import Examples, FittableTask
-from emma.readout.fitting import fit_head
+from emma.readout.examples import Examples
+from emma.readout.fitting import FittableTask, fit_head
 from emma.readout.heads import ClassificationHead
 from emma.readout.probe_heads import NEIGHBOURS, LinearProbe, NeighbourProbe, ProbeHead, RidgeProbe
 from emma.readout.tokens import Decide, Grids, Tiling, fit_detector

@@ -9,6 +9,7 @@ import numpy as np
 from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.metrics.boxes import coverage
+from emma.metrics.intervals import unit_codes
 from emma.readout.outlines import outlines
 from emma.targets.base import PADDING
 
@@ -115,7 +116,7 @@ def fit_detector(
 
     `fit` gets tokens, their cover, and each one's scene or recording.
     """
-    codes = np.arange(len(boxes)) if units is None else np.unique(units, return_inverse=True)[1]
+    codes = unit_codes(units, len(boxes))
     is_tuning = codes % _TUNING_EVERY == _TUNING_EVERY - 1
     fitted, tuning = np.flatnonzero(~is_tuning), np.flatnonzero(is_tuning if is_tuning.any() else ~is_tuning)
     features, cover, scenes = _sample(grids[fitted], boxes[fitted], tiling, most_tokens, seed)

@@ -22,7 +22,7 @@ from emma.schemas.recipe import (
     DatasetRecipe,
 )
 from emma.schemas.site import SitePin
-from emma.schemas.task import AxisName, TaskDeclaration, TaskKey, TaskName
+from emma.schemas.task import AxisName, LabelName, TaskDeclaration, TaskKey, TaskName
 
 LABEL_PREFIX, GROUP_PREFIX = "label__", "group__"
 POOLED = "all"
@@ -145,9 +145,7 @@ class DatasetEntry(Model):
     parts: dict[Split, Part] = Field(default_factory=dict)
     tasks: Annotated[dict[TaskName, TaskDeclaration], Since(2)] = {}
     """The tasks that were named for this dataset, with every setting filled in."""
-    label_types: Annotated[
-        dict[str, Literal["class", "ranked", "number", "angle", "text", "list", "boxes"]], Since(2)
-    ] = {}
+    label_types: Annotated[dict[str, LabelName], Since(2)] = {}
     """The target type of each label whose type is not its usual one."""
     axes: Annotated[dict[AxisName, str], Since(2)] = {}
     """The dataset's own axes, each with the metadata path that fills its column `group__<axis>`."""

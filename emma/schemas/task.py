@@ -1,7 +1,7 @@
 """The contract of each task."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
@@ -44,7 +44,7 @@ class TaskSpec:
     label: str = field(default="", kw_only=True)
     """The label that is predicted."""
     label_kind: str = field(default="class", kw_only=True)
-    """`class`, `number` or `list`."""
+    """The name of a kind of label in `emma.targets`, such as `class`, `number` or `list`."""
     prompt: str | None = field(default=None, kw_only=True)
     """A label that is an input of the head, and so travels in blind packs."""
     side_labels: tuple[str, ...] = field(default=(), kw_only=True)
@@ -54,13 +54,19 @@ class TaskSpec:
     in_ood_avg: bool = field(default=True, kw_only=True)
     """Whether the task counts in `ood_avg`, the mean normalized score by which models are ranked."""
     target: str = field(default="", kw_only=True)
-    """`class`, `ranked`, `number`, `angle`, `text`, `list` or `boxes`. By default `label_kind`."""
+    """A finer kind than `label_kind`, which it stands in for: `ranked`, `angle`, `text` or `boxes`."""
     withholds_classes: bool = field(default=False, kw_only=True)
     """Whether each fold keeps some classes from its head, which must then flag their scenes as new."""
     spans_datasets: bool = field(default=False, kw_only=True)
     """Whether all the datasets that name the task are scored as one, so that their shapes may differ."""
     needs_array: bool = field(default=False, kw_only=True)
     """Whether an answer depends on direction, which one antenna cannot tell."""
+    usual_size: int = field(default=2, kw_only=True)
+    """The head's number of outputs until the task is bound to a release."""
+    controls: tuple[str, ...] = field(default=(), kw_only=True)
+    """The controls that apply to this task, beyond those for all tasks."""
+    never_withheld: tuple[str, ...] = field(default=(), kw_only=True)
+    """The classes that every head sees, in a task that withholds some."""
     title: str = field(default="", kw_only=True)
     """What tables and figures call the task. By default its id in words."""
     unit: str = field(default="", kw_only=True)
@@ -70,10 +76,8 @@ class TaskSpec:
 
     def __post_init__(self) -> None:
         words = self.id.replace("_", " ")
-        if not self.title:
-            object.__setattr__(self, "title", words[:1].upper() + words[1:])
-        if not self.about:
-            object.__setattr__(self, "about", f"Predict each scene's {words}.")
+        object.__setattr__(self, "title", self.title or words[:1].upper() + words[1:])
+        object.__setattr__(self, "about", self.about or f"Predict each scene's {words}.")
 
     @property
     def label_types(self) -> dict[str, str]:
@@ -94,7 +98,8 @@ class TaskSpec:
 class TaskDeclaration(Model):
     """A task as data. With a `kind` it needs no code; without one it names a built-in or installed task."""
 
-    kind: Literal["classification", "regression", "detection", "novelty"] | None = None
+    kind: LabelName | None = None
+    """`classification`, `regression`, `detection`, `novelty`, or an installed kind of label."""
     label: LabelName | None = None
     """What is predicted: by default the task's own label, or for a new task the label of the same name."""
     hold_out: _Axes | None = None
@@ -104,7 +109,9 @@ class TaskDeclaration(Model):
     """A label that the head is given. A release fills it in from the task's class."""
 
     def oldest_format(self) -> int:
-        return 3 if self.kind in ("detection", "novelty") else super().oldest_format()
+        if self.kind in (None, "classification", "regression"):
+            return super().oldest_format()
+        return 3 if self.kind in ("detection", "novelty") else 4
 
 
 def task_named(name: str) -> TaskID | str:

@@ -117,7 +117,7 @@ def serialize(frame: ScoredScenes, predictions: Mapping[str, Array]) -> bytes:
 
 def size_limit(frame: ScoredScenes) -> int:
     """The most bytes that the file of a bundle for `frame` may have."""
-    row_bytes = MAX_ID_BYTES + len(frame.folds) * (8 + (frame.task.max_prediction_bytes or 8))
+    row_bytes = MAX_ID_BYTES + len(frame.folds) * (8 + (frame.task.target.max_prediction_bytes or 8))
     return _SPARE_BYTES + len(frame.scenes) * row_bytes
 
 
@@ -166,7 +166,7 @@ def parse(frame: ScoredScenes, data: bytes, name: object, faults: Faults) -> Pre
 
 def _read_columns(frame: ScoredScenes, data: bytes, name: object, faults: Faults) -> dict[str, Array]:
     limits = {"scene_id": MAX_ID_BYTES} | {
-        PREDICTION_PREFIX + fold: frame.task.max_prediction_bytes for fold in frame.folds
+        PREDICTION_PREFIX + fold: frame.task.target.max_prediction_bytes for fold in frame.folds
     }
     file = pq.ParquetFile(pa.BufferReader(data), **FOOTER_LIMITS)
     schema, metadata = file.schema_arrow, file.metadata

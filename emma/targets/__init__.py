@@ -1,20 +1,41 @@
-"""Target types. Each owns how its labels and predictions are stored, checked, fitted and broken down."""
+"""Kinds of label. A file says all about its kind: cells, metric, head, probe and breakdowns.
 
+A kind is found as a subclass of Target in a module here, or by its name in the entry points `emma.targets`.
+"""
+
+import pkgutil
+from importlib import import_module
+
+from emma import plugins
+from emma.errors import DeclarationError, PluginError, suggest
 from emma.targets.base import Target
-from emma.targets.boxes import BoxTarget
-from emma.targets.classes import ClassTarget, RankedTarget
-from emma.targets.novelty import NoveltyTarget
-from emma.targets.numbers import AngleTarget, NumberTarget
-from emma.targets.words import ListTarget, TextTarget
 
-TARGETS: dict[str, Target] = {
-    "class": ClassTarget(),
-    "ranked": RankedTarget(),
-    "number": NumberTarget(),
-    "angle": AngleTarget(),
-    "text": TextTarget(),
-    "list": ListTarget(),
-    "boxes": BoxTarget(),
-    "novelty": NoveltyTarget(),
-}
+_ENTRY_POINTS = "emma.targets"
+
+
+class _Targets(dict[str, Target]):
+    def __missing__(self, name: str) -> Target:
+        found = plugins.load(_ENTRY_POINTS, name, PluginError)
+        if not (isinstance(found, type) and issubclass(found, Target) and found.name == name):
+            raise PluginError(f"The plugin '{name}' must be a subclass of emma.targets.Target of that name.")
+        return self.setdefault(name, found())
+
+
+TARGETS = _Targets(
+    (kind.name, kind())
+    for module in pkgutil.iter_modules(__path__)
+    for kind in vars(import_module(f"{__name__}.{module.name}")).values()
+    if isinstance(kind, type) and issubclass(kind, Target) and vars(kind).get("name")
+)
 """By the name that a TaskSpec and a release's manifest give."""
+
+
+def declared_target(kind: str) -> Target:
+    """The kind of label that a TaskDeclaration's `kind` names."""
+    names = {name: name for name in plugins.installed(_ENTRY_POINTS)}
+    for name, target in TARGETS.items():
+        if declared_as := vars(type(target)).get("declared_as"):  # A subclass does not inherit it.
+            names[declared_as] = name
+    if kind not in names:
+        raise DeclarationError(f"Unknown kind of task '{kind}'. {suggest(kind, names)}")
+    return TARGETS[names[kind]]

@@ -1,4 +1,4 @@
-"""What every target type says. A method that takes `task` reads its classes, which a release fixes."""
+"""What every kind of label says. A method that takes `task` reads its classes, which a release fixes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
+from emma.cells.names import Names
+from emma.cells.numbers import Notation
 from emma.hashing import canonical_json
-from emma.metrics.base import Array
+from emma.metrics.base import Array, Metric
+from emma.primitives import Pillar
 from emma.schemas.task import TaskSpec
 
 if TYPE_CHECKING:
@@ -39,7 +42,6 @@ class BoundTask(Protocol):
     @property
     def token_cells(self) -> int: ...
     def cells(self, decisions: Array) -> Array: ...
-    def fault(self, cell: Any) -> str | None: ...
 
 
 class Learner(Protocol):
@@ -63,8 +65,17 @@ class ProbeScenes:
 
 
 class Target(ABC):
-    """One kind of thing that a task predicts."""
+    """One kind of thing that a task predicts. Its file must not import torch, since scoring reads it."""
 
+    name: ClassVar[str] = ""
+    declared_as: ClassVar[str] = ""
+    """The `kind` by which a TaskDeclaration asks for it, if one may. An installed kind goes by its `name`."""
+    metric: ClassVar[type[Metric]]
+    """What scores a declared task, and gives its floor."""
+    head: ClassVar[str]
+    """The class in `emma.readout.heads` that `head_arguments` builds. Closed-form recipes use `probe`."""
+    pillar: ClassVar[Pillar] = Pillar.CHANNEL
+    withholds_classes: ClassVar[bool] = False
     arrow_type: ClassVar[pa.DataType] = pa.string()
     """Of a label's column, and of a bundle's."""
     max_prediction_bytes: ClassVar[int | None] = 1000
@@ -114,9 +125,9 @@ class Target(ABC):
         """The classes that a head must have seen to be scored on these `references`."""
         return set()
 
-    @abstractmethod
-    def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
-        """What the usual head is constructed with, for `size` classes or words."""
+    def head_arguments(self, task: BoundTask) -> dict[str, Any]:
+        """What `head` is constructed with, beside `hidden_dim`."""
+        return {}
 
     @abstractmethod
     def targets(self, task: BoundTask, references: Array) -> Array:
@@ -130,6 +141,13 @@ class Target(ABC):
         """A bundle's `cell` as a plain value."""
         return cell
 
+    def spelled(self, text: str, task: BoundTask, notation: Notation, classes: Names) -> Any:
+        """The cell for a prediction in another program's spelling, from a column in this `notation`.
+
+        Raises ValueError with the words that follow "which", as in "is not a list."
+        """
+        return text
+
     def fault(self, task: BoundTask, cell: Any) -> str | None:
         """Why a text cell is no valid prediction, if it is not."""
         return None
@@ -138,7 +156,7 @@ class Target(ABC):
         """For each way in which a bundle's cells may be invalid: which are, and how in words."""
         values = cells.tolist()
         yield np.array([cell is None for cell in values], bool), "empty values"
-        if reasons := {cell: reason for cell in set(values) - {None} if (reason := task.fault(cell))}:
+        if reasons := {cell: reason for cell in set(values) - {None} if (reason := self.fault(task, cell))}:
             examples = ", ".join(f"'{cell[:60]}'" for cell in sorted(reasons)[:3])
             yield (
                 np.array([cell in reasons for cell in values]),
@@ -149,9 +167,9 @@ class Target(ABC):
         """Both as the task's metric takes them, from tensors or stored cells."""
         return predictions, references
 
-    @abstractmethod
     def outputs(self, task: BoundTask, cells: Array) -> Array:
         """Stored `cells` in the form of a head's outputs, for a `task` that has its own `score`."""
+        return self.targets(task, cells)
 
     def perfect(self, references: Array) -> Array:
         """The cells that answer these `references` without fault."""
@@ -178,9 +196,9 @@ class Target(ABC):
         """Whether a head's output for one scene may have this `shape`, with `size` classes."""
         return shape == (size,)
 
-    @abstractmethod
     def loss(self, outputs: "Tensor", targets: "Tensor", size: int) -> "Tensor":
         """The loss of each scene, for a head that has no loss of its own. `size` counts the classes."""
+        return cross_entropy(outputs, targets)
 
     @abstractmethod
     def decide(self, outputs: "Tensor", prompts: "Tensor | None", size: int) -> "Tensor":
@@ -192,9 +210,8 @@ def cross_entropy(logits: "Tensor", indices: "Tensor") -> "Tensor":
 
     `indices` has shape (scenes, ...) and `logits` (scenes, ..., classes). `PADDING` adds nothing.
     """
-    losses = -logits.log_softmax(-1).gather(-1, indices.clamp_min(0)[..., None])[..., 0] * (
-        indices != PADDING
-    )
+    losses = -logits.log_softmax(-1).gather(-1, indices.clamp_min(0)[..., None])[..., 0]
+    losses = losses * (indices != PADDING)
     return losses.reshape(len(losses), -1).sum(1)
 
 
@@ -205,3 +222,11 @@ def padded_codes(task: BoundTask, rows: list[list[str]], width: int | None = Non
     codes = np.full((len(rows), width or lengths.max()), PADDING)
     codes[np.arange(codes.shape[1]) < lengths[:, None]] = [index[name] for row in rows for name in row]
     return codes
+
+
+def known_class(text: str, task: BoundTask, notation: Notation, classes: Names) -> str:
+    """The class of `task` that `text` spells, for `Target.spelled`."""
+    if (name := classes.find(text)) is None:
+        notation.settle(text)
+        raise ValueError(f"names the unknown label '{text[:60]}'. Known: {', '.join(task.classes)[:300]}.")
+    return name

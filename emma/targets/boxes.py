@@ -4,11 +4,14 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from emma.cells.lists import json_list
+from emma.cells.lists import json_list, parse_dicts
+from emma.cells.names import Names, clean
+from emma.cells.numbers import Notation
 from emma.errors import CaptureError, RecipeMismatchError
 from emma.hashing import canonical_json
 from emma.metrics.base import Array
@@ -22,6 +25,7 @@ from emma.metrics.boxes import (
     average_precision,
     boxes_in,
 )
+from emma.primitives import Pillar
 from emma.targets.base import PADDING, SNR_STEP_DB, BoundTask, Learner, ProbeScenes, Row, Target
 
 if TYPE_CHECKING:
@@ -69,12 +73,26 @@ def label_fault(boxes: Any) -> str | None:
     return fault
 
 
+def _respelled(box: Any, classes: Names) -> Any:
+    if not isinstance(box, dict) or type(box.get("family")) not in (str, int):
+        return box
+    family = clean(str(box["family"]))
+    # Parquet gives every box all the keys that any of them has.
+    stated = {key: value for key, value in box.items() if value is not None}
+    return stated | {"family": classes.find(family) or family}
+
+
 class BoxTarget(Target):
     """A label and a prediction are a JSON list of boxes, which may be empty.
 
     As numbers, a box is its family's index and its four edges, and a decision adds its confidence.
     """
 
+    name = "boxes"
+    declared_as = "detection"
+    metric = MeanIoU
+    head = "DetectionHead"
+    pillar = Pillar.DETECTION
     max_prediction_bytes: ClassVar[int] = 1 << 16
     head_family = "boxes"
     scenes_per_shot = 10
@@ -128,8 +146,8 @@ class BoxTarget(Target):
         by_family = 1 - shared.sum() / either.sum() if either.any() else 0
         return max(float(by_family), 1 - any_signal_iou(fresh, recorded))
 
-    def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
-        return {"num_classes": size, "cells": task.token_cells}
+    def head_arguments(self, task: BoundTask) -> dict[str, Any]:
+        return {"num_classes": task.size, "cells": task.token_cells}
 
     def targets(self, task: BoundTask, references: Array) -> Array:
         """Shape (scenes, boxes, 5), padded with rows of -1."""
@@ -145,17 +163,21 @@ class BoxTarget(Target):
 
     def cells(self, task: BoundTask, decisions: Array) -> Array:
         names = ("family", *EDGES, "confidence")
-        scenes = (
-            [
-                dict(zip(names, (task.classes[int(code)], *rest), strict=False))
-                for code, *rest in rows.tolist()
-                if code != PADDING
-            ]
-            for rows in decisions
-        )
-        return np.array(
-            [json.dumps(own, separators=(",", ":"), ensure_ascii=False) for own in scenes], object
-        )
+        cells = []
+        for rows in decisions.tolist():
+            named = ((task.classes[int(code)], *rest) for code, *rest in rows if code != PADDING)
+            boxes = [dict(zip(names, box, strict=False)) for box in named]
+            cells.append(json.dumps(boxes, separators=(",", ":"), ensure_ascii=False))
+        return np.array(cells, object)
+
+    def spelled(self, text: str, task: BoundTask, notation: Notation, classes: Names) -> Any:
+        if len(text) > 4 * self.max_prediction_bytes:
+            raise ValueError(f"is longer than {self.max_prediction_bytes:,} bytes.")
+        if (boxes := parse_dicts(text)) is not None:
+            with suppress(TypeError, RecursionError):  # Python prints more kinds of value than JSON has.
+                own = [_respelled(box, classes) for box in boxes]
+                return json.dumps(own, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+        raise ValueError("is not a JSON list of boxes.")
 
     def fault(self, task: BoundTask, cell: Any) -> str | None:
         boxes: Any = json_list(cell)

@@ -1,18 +1,29 @@
 """One class of several, and a ranked list of indices."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emma.cells.lists import json_list
-from emma.cells.names import MAX_NAME_LENGTH
+from emma.cells.lists import json_list, parse_list
+from emma.cells.names import MAX_NAME_LENGTH, Names
+from emma.cells.numbers import Notation
 from emma.errors import CaptureError, PredictionSchemaError
 from emma.metrics.base import Array, as_array
-from emma.metrics.classification import as_list, decide
-from emma.targets.base import BoundTask, Learner, ProbeScenes, Row, Target, cross_entropy, padded_codes
+from emma.metrics.classification import BalancedAccuracy, TopOneAccuracy, as_list, decide
+from emma.primitives import Pillar
+from emma.targets.base import (
+    BoundTask,
+    Learner,
+    ProbeScenes,
+    Row,
+    Target,
+    known_class,
+    padded_codes,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,13 +43,15 @@ class _Choice(Target):
     def strata(self, targets: Array) -> Array:
         return targets
 
-    def loss(self, outputs: "Tensor", targets: "Tensor", size: int) -> "Tensor":
-        return cross_entropy(outputs, targets)
-
 
 class ClassTarget(_Choice):
     """A label and a prediction are a class's name. All classes weigh the same."""
 
+    name = "class"
+    declared_as = "classification"
+    metric = BalancedAccuracy
+    head = "ClassificationHead"
+    pillar = Pillar.IDENTITY
     max_prediction_bytes = 400
 
     def tallies(self, task: BoundTask, cells: Array, references: Array) -> Iterator[Row]:
@@ -48,8 +61,8 @@ class ClassTarget(_Choice):
     def required_classes(self, references: Array) -> set[str]:
         return set(references)
 
-    def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
-        return {"num_classes": size}
+    def head_arguments(self, task: BoundTask) -> dict[str, Any]:
+        return {"num_classes": task.size}
 
     def targets(self, task: BoundTask, references: Array) -> Array:
         return padded_codes(task, [[name] for name in references], 1).ravel()
@@ -58,6 +71,9 @@ class ClassTarget(_Choice):
         if decisions.min(initial=0) < 0:
             raise ValueError("a class index is negative")
         return np.array(task.classes, object)[decisions]
+
+    def spelled(self, text: str, task: BoundTask, notation: Notation, classes: Names) -> Any:
+        return known_class(text, task, notation, classes)
 
     def fault(self, task: BoundTask, cell: Any) -> str | None:
         return None if cell in task.classes else "an unknown class"
@@ -89,10 +105,13 @@ class ClassTarget(_Choice):
 class RankedTarget(_Choice):
     """A label is an index. A prediction is a JSON list of up to three, the best first."""
 
+    name = "ranked"
+    metric = TopOneAccuracy
+    head = "BeamPredictionHead"
     max_prediction_bytes = 32
 
-    def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
-        return {"codebook_size": size}
+    def head_arguments(self, task: BoundTask) -> dict[str, Any]:
+        return {"codebook_size": task.size}
 
     def targets(self, task: BoundTask, references: Array) -> Array:
         return references.astype(np.int64)
@@ -103,13 +122,16 @@ class RankedTarget(_Choice):
     def parsed(self, cell: Any) -> Any:
         return json_list(cell)
 
+    def spelled(self, text: str, task: BoundTask, notation: Notation, classes: Names) -> Any:
+        if re.fullmatch(r"\d+,(\d{3})" if notation.delimiter == "," else r"\d+,(\d{3}|0+)", text):
+            raise ValueError("is ambiguous: one number, or two. Put a list in brackets.")
+        items = parse_list(text) or parse_list(f"[{text}]") or []
+        matches = [re.fullmatch(r"(\d{1,9})(\.0*)?", str(item)) for item in items]
+        return json.dumps([int(match[1]) if match else None for match in matches])
+
     def fault(self, task: BoundTask, cell: Any) -> str | None:
-        ranked, size = json_list(cell), task.size
-        if (
-            ranked
-            and len(ranked) <= _RANKED
-            and all(type(item) is int and 0 <= item < size for item in ranked)
-        ):
+        ranked, size = json_list(cell) or [], task.size
+        if 1 <= len(ranked) <= _RANKED and all(type(item) is int and 0 <= item < size for item in ranked):
             return None
         return f"not a list of one to three {task.spec.label}s below {size}"
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from emma.metrics.base import Array
-from emma.metrics.novelty import KNOWN, Ranking
+from emma.metrics.novelty import AUROC, KNOWN, Ranking
+from emma.primitives import Pillar
 from emma.targets.base import BoundTask, Learner, ProbeScenes, Row
 from emma.targets.classes import ClassTarget
 from emma.targets.numbers import NumberTarget
@@ -21,6 +22,13 @@ class NoveltyTarget(NumberTarget):
     A fold is scored against references in which the known classes are blank.
     """
 
+    name = "novelty"
+    declared_as = "novelty"
+    metric = AUROC
+    head = "ClassificationHead"
+    pillar = Pillar.IDENTITY
+    withholds_classes = True
+
     def typed(self, text: str, name: str, where: str) -> Any:
         return _CLASSES.typed(text, name, where)
 
@@ -34,9 +42,8 @@ class NoveltyTarget(NumberTarget):
             yield {"by": "false_alarms", "value": f"{share:g}", "scenes": len(cells), "score": float(rate)}
 
     def extras(self, cells: Array, references: Array) -> dict[str, float]:
-        return {
-            "detected_at_5_percent": float(Ranking(cells, references).detection_rates(np.array([0.05]))[0])
-        }
+        (rate,) = Ranking(cells, references).detection_rates(np.array([0.05]))
+        return {"detected_at_5_percent": float(rate)}
 
     def pooled(self, cells: Array, references: Array, folds: Array) -> Array:
         """Each fold has a scale of its own, so a score becomes its rank among that fold's known scenes."""
@@ -51,8 +58,8 @@ class NoveltyTarget(NumberTarget):
     def required_classes(self, references: Array) -> set[str]:
         return _CLASSES.required_classes(references)
 
-    def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
-        return _CLASSES.head_arguments(task, size)
+    def head_arguments(self, task: BoundTask) -> dict[str, Any]:
+        return _CLASSES.head_arguments(task)
 
     def targets(self, task: BoundTask, references: Array) -> Array:
         return _CLASSES.targets(task, references)

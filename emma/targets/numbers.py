@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from emma.cells.numbers import parse_number
+from emma.cells.names import Names
+from emma.cells.numbers import Notation, parse_number
 from emma.errors import CaptureError, RecipeMismatchError
-from emma.metrics.angles import wrapped_error_deg
-from emma.metrics.base import Array
+from emma.metrics.base import Array, Metric
+from emma.metrics.numbers import MeanAbsoluteError, MeanAngularError, wrapped_error_deg
 from emma.targets.base import BoundTask, Learner, ProbeScenes, Row, Target
 
 if TYPE_CHECKING:
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 class NumberTarget(Target):
     """A label and a prediction are a double."""
 
+    name = "number"
+    declared_as = "regression"
+    metric: ClassVar[type[Metric]] = MeanAbsoluteError
+    head = "RegressionHead"
     arrow_type = pa.float64()
     max_prediction_bytes = None
     blank = math.nan
@@ -44,25 +49,27 @@ class NumberTarget(Target):
         step = 10.0 ** (1 - task.public_decimals) / 2
         errors = np.abs(cells - references.astype(float))
         for number, count in sorted(Counter(np.floor(errors / step).tolist()).items()):
-            yield {
-                "by": "error",
-                "value": f"{number * step:g}",
-                "predicted": f"{(number + 1) * step:g}",
-                "scenes": count,
-            }
+            low, high = number * step, (number + 1) * step
+            yield {"by": "error", "value": f"{low:g}", "predicted": f"{high:g}", "scenes": count}
 
     def difference(self, recorded: Array, fresh: Array) -> float:
         """The mean change, relative to the numbers' mean size."""
         return float(np.abs(recorded - fresh).mean() / (np.abs(recorded).mean() or 1))
-
-    def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
-        return {}
 
     def targets(self, task: BoundTask, references: Array) -> Array:
         return references.astype(float)
 
     def cells(self, task: BoundTask, decisions: Array) -> Array:
         return decisions.astype(float)
+
+    def spelled(self, text: str, task: BoundTask, notation: Notation, classes: Names) -> Any:
+        try:
+            value = parse_number(notation.settle(text), "prediction", "")
+        except CaptureError:
+            raise ValueError("is not a plain, finite number.") from None
+        if abs(value) > self.largest:
+            raise ValueError(f"is beyond {self.largest:g}.")
+        return value + 0.0  # A spreadsheet drops the sign of -0.0, which must not change the bytes.
 
     def faults(self, task: BoundTask, cells: Array) -> Iterator[tuple[Array, str]]:
         yield ~np.isfinite(cells), "values that are NaN, infinite or empty"
@@ -94,6 +101,9 @@ class NumberTarget(Target):
 class AngleTarget(NumberTarget):
     """A number of degrees, where 179 lies beside -179."""
 
+    name = "angle"
+    metric = MeanAngularError
+    head = "AngularRegressionHead"
     output = "one angle in degrees"
     largest = 1e6
 

@@ -7,11 +7,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from emma.cells.lists import json_list, parse_list
+from emma.cells.names import Names, clean
+from emma.cells.numbers import Notation
 from emma.errors import CaptureError, PredictionSchemaError
 from emma.metrics.base import Array, as_array
-from emma.metrics.captions import tokenize
-from emma.metrics.classification import as_list
-from emma.targets.base import PADDING, BoundTask, Learner, ProbeScenes, Target, cross_entropy, padded_codes
+from emma.metrics.captions import FactF1, tokenize
+from emma.metrics.classification import ExactMatch, as_list
+from emma.targets.base import (
+    PADDING,
+    BoundTask,
+    Learner,
+    ProbeScenes,
+    Target,
+    cross_entropy,
+    known_class,
+    padded_codes,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -79,11 +90,14 @@ class _Words(Target):
 class TextTarget(_Words):
     """A label lists reference sentences, and a prediction is one sentence."""
 
+    name = "text"
+    metric = FactF1
+    head = "CaptionHead"
     head_family = "captions"
     output = "rows of {} logits, one per word, and may add one for the end"
 
-    def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
-        return {"vocab_size": size}
+    def head_arguments(self, task: BoundTask) -> dict[str, Any]:
+        return {"vocab_size": task.size}
 
     def targets(self, task: BoundTask, references: Array) -> Array:
         """Shape (scenes, references, words), with room for the end mark."""
@@ -147,10 +161,13 @@ class TextTarget(_Words):
 class ListTarget(_Words):
     """A label and a prediction list one answer for each of the scene's prompts."""
 
+    name = "list"
+    metric = ExactMatch
+    head = "QAHead"
     head_family = "answers"
 
-    def head_arguments(self, task: BoundTask, size: int) -> dict[str, Any]:
-        return {"vocab_size": size, "question_dim": len(task.prompt_words)}
+    def head_arguments(self, task: BoundTask) -> dict[str, Any]:
+        return {"vocab_size": task.size, "question_dim": len(task.prompt_words)}
 
     def targets(self, task: BoundTask, references: Array) -> Array:
         return padded_codes(task, [as_list(cell) for cell in references])
@@ -160,6 +177,11 @@ class ListTarget(_Words):
 
     def parsed(self, cell: Any) -> Any:
         return json_list(cell)
+
+    def spelled(self, text: str, task: BoundTask, notation: Notation, classes: Names) -> Any:
+        if (answers := parse_list(text)) is None:
+            raise ValueError('is not a list of answers, such as ["yes", "two"].')
+        return json.dumps([known_class(clean(str(answer)), task, notation, classes) for answer in answers])
 
     def fault(self, task: BoundTask, cell: Any) -> str | None:
         answers = json_list(cell)
@@ -175,26 +197,18 @@ class ListTarget(_Words):
 
         return lists(predictions), lists(references)
 
-    def outputs(self, task: BoundTask, cells: Array) -> Array:
-        return self.targets(task, cells)
-
     def probe(self, head: Learner, training: ProbeScenes, targets: Array, queries: ProbeScenes) -> Array:
         """One classifier for each question. A question that was never asked gets the commonest answer."""
         assert training.prompts is not None and queries.prompts is not None
-        answers = np.where(
-            queries.prompts.any(-1), np.bincount(targets[targets != PADDING]).argmax(), PADDING
-        )
+        commonest = np.bincount(targets[targets != PADDING]).argmax()
+        answers = np.where(queries.prompts.any(-1), commonest, PADDING)
         asked = _by_question(training.prompts)
         for question, (scenes, places) in _by_question(queries.prompts).items():
             if question in asked:
                 features, given = training.features[asked[question][0]], targets[asked[question]]
-                answers[scenes, places] = head.rank(
-                    features, given, np.ones(len(given)), queries.features[scenes]
-                )[:, 0]
+                ranked = head.rank(features, given, np.ones(len(given)), queries.features[scenes])
+                answers[scenes, places] = ranked[:, 0]
         return answers
-
-    def loss(self, outputs: "Tensor", targets: "Tensor", size: int) -> "Tensor":
-        return cross_entropy(outputs, targets)
 
     def decide(self, outputs: "Tensor", prompts: "Tensor | None", size: int) -> "Tensor":
         assert prompts is not None

@@ -9,12 +9,13 @@ if TYPE_CHECKING:
     from emma.readout.heads import (
         AngularRegressionHead,
         BeamPredictionHead,
+        CaptionHead,
         ClassificationHead,
         DetectionHead,
+        QAHead,
         ReadoutHead,
         RegressionHead,
     )
-    from emma.readout.text_heads import CaptionHead, QAHead
     from emma.tasks.base import StandardTask, Task
     from emma.tasks.protocols import (
         LeaveClassesOut,

@@ -8,8 +8,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from emma.primitives import Domain, Maturity, OODAxis, Pillar, ReleaseVersion, TaskID
 from emma.readout.backbone import FrozenBackbone
@@ -43,37 +42,45 @@ class _Derived:
         return self._find(kind if task is None else task)
 
 
+def own_spec(name: str, pillar: Pillar, metric: str, axis: str, head: str, **fields: Any) -> TaskSpec:
+    """The spec of a task that belongs to no edition of the benchmark."""
+    return TaskSpec(
+        id=name,
+        pillar=pillar,
+        version=ReleaseVersion.V0_1,
+        input_view="multi_antenna_iq",
+        label_schema_ref="",
+        metric_id=metric,
+        ood_axis=axis,
+        readout_protocol=head,
+        target_domain=Domain.SENSING,
+        maturity=Maturity.EXPERIMENTAL,
+        rationale="",
+        label=re.sub(r"\W", "_", name.lower()),
+        **fields,
+    )
+
+
 def _implied_spec(task: Any) -> TaskSpec:
     """For a class that has only the specification's attributes."""
     if spec := built_in_spec(task.id):
         return spec
-    return TaskSpec(
-        id=task.id,
-        pillar=task.pillar,
-        version=ReleaseVersion.V0_1,
-        input_view="multi_antenna_iq",
-        label_schema_ref="",
-        metric_id=task.metric.__name__,
-        ood_axis=task.ood_axis,
-        readout_protocol=task.readout_protocol.__name__,
-        target_domain=Domain.SENSING,
-        maturity=Maturity.EXPERIMENTAL,
-        rationale=task.__doc__ or "",
-        label=re.sub(r"\W", "_", task.id.lower()),
-        label_kind="class" if task.metric.higher_is_better else "number",
-    )
+    metric, head = task.metric.__name__, task.readout_protocol.__name__
+    kind = "class" if task.metric.higher_is_better else "number"
+    return own_spec(task.id, task.pillar, metric, task.ood_axis, head, label_kind=kind)
 
 
 def _metric(task: Any) -> "type[Metric]":
     from emma.metrics import METRICS
 
-    return METRICS[task.spec.metric_id]
+    name = task.spec.metric_id
+    return task.target.metric if name == task.target.metric.__name__ else METRICS[name]
 
 
 def _head(task: Any) -> Any:
-    from emma.readout import heads, text_heads
+    from emma.readout import heads
 
-    return (vars(heads) | vars(text_heads))[task.spec.readout_protocol]
+    return getattr(heads, task.spec.readout_protocol)
 
 
 def _target(task: Any) -> "Target":
@@ -97,16 +104,9 @@ class Task(ABC):
     readout_protocol: "type[ReadoutHead]" = _derived(_head)
 
     target: "Target" = _derived(_target)
-    max_prediction_bytes: int | None = _derived(lambda task: task.target.max_prediction_bytes)
-    """The longest text that a bundle's cell may hold; None where predictions are numbers."""
     key: str = _derived(lambda task: task.id)
     """The task's name in its release: `id`, or `<id>@<dataset>` on any dataset but its first."""
-    usual_size: ClassVar[int] = 2
-    """The head's number of outputs until the task is bound to a release."""
-    controls: ClassVar[tuple[str, ...]] = ()
-    """The controls that apply to this task, beyond those for all tasks."""
-    never_withheld: ClassVar[tuple[str, ...]] = ()
-    """The classes that every head sees, in a task that withholds some."""
+    controls: tuple[str, ...] = _derived(lambda task: task.spec.controls)
     token_cells: int = 1
     """How many cells of time by frequency each token answers for, in a task that reads a grid."""
     plan: TaskPlan | None = None
@@ -142,7 +142,7 @@ class Task(ABC):
     @property
     def size(self) -> int:
         """How many classes or words the head chooses from."""
-        return len(self.classes) or self.usual_size
+        return len(self.classes) or self.spec.usual_size
 
     @property
     def prompt_words(self) -> list[str]:
@@ -167,11 +167,6 @@ class Task(ABC):
         vars(task).update(attributes)
         return task
 
-    def respecified(self, **fields: Any) -> Self:
-        """A copy of this task whose spec has other `fields`."""
-        spec = replace(self.spec, **fields)
-        return self.changed(spec=spec, id=spec.id, ood_axis=spec.ood_axis)
-
     def typed_label(self, text: str, where: str) -> Any:
         """The label's value from the text of an index. A CaptureError names `where`."""
         return self.target.typed(text, self.spec.label, where)
@@ -191,9 +186,9 @@ class Task(ABC):
         """
         from emma.targets.words import bags_of_words
 
-        return (
-            bags_of_words(dataset.labels(self.spec.prompt), self.prompt_words) if self.spec.prompt else None
-        )
+        if not self.spec.prompt:
+            return None
+        return bags_of_words(dataset.labels(self.spec.prompt), self.prompt_words)
 
     def cells(self, decisions: "Array") -> "Array":
         """A head's `decisions` as a bundle's column. Raises IndexError or ValueError for unknown classes."""
@@ -203,17 +198,9 @@ class Task(ABC):
         """A bundle's `cell` as a plain value."""
         return self.target.parsed(cell)
 
-    def fault(self, cell: Any) -> str | None:
-        """Why a bundle's text `cell` is not a valid prediction, if it is not."""
-        return self.target.fault(self, cell)
-
     def extras(self, cells: "Array", dataset: Labelled) -> dict[str, float]:
         """Secondary figures for the predicted `cells` of one fold, whose scenes are `dataset`."""
         return {}
-
-    def required_classes(self, dataset: Labelled) -> set[str]:
-        """Classes that a head must have seen to be scored on the scenes of `dataset`."""
-        return self.target.required_classes(self.references(dataset))
 
 
 class StandardTask(Task):
@@ -222,7 +209,7 @@ class StandardTask(Task):
     def head_arguments(self) -> dict[str, Any]:
         """What `readout_protocol` is constructed with."""
         hidden_dim = getattr(self.recipe, self.target.head_family).hidden_dim
-        return self.target.head_arguments(self, self.size) | {"hidden_dim": hidden_dim}
+        return self.target.head_arguments(self) | {"hidden_dim": hidden_dim}
 
     def build_head(self, backbone: FrozenBackbone) -> "ReadoutHead":
         head = self.readout_protocol(**self.head_arguments())

@@ -58,7 +58,7 @@ class _ByClass(Measure):
     def replicates(self, units: Array | None, stream: str) -> Array:
         from scipy.sparse import csr_array
 
-        owners = np.arange(len(self._codes)) if units is None else np.unique(units, return_inverse=True)[1]
+        owners = intervals.unit_codes(units, len(self._codes))
         places = np.concatenate([self._codes, self._codes + self._size]), np.tile(owners, 2)
         totals = csr_array((np.concatenate([self._hits, np.ones(len(owners))]), places))
         step = max(_TOTALS_PER_BLOCK // self._size, 1)
@@ -80,11 +80,10 @@ class _ByRank(Measure):
         return float(self._ranking.area(np.bincount(self._scenes[rows], minlength=len(self._scenes))))
 
     def replicates(self, units: Array | None, stream: str) -> Array:
-        codes = self._scenes if units is None else np.unique(units, return_inverse=True)[1]
+        codes = intervals.unit_codes(units, len(self._scenes))
         blocks = intervals.draws_of(int(codes.max()) + 1, stream)
-        return np.nan_to_num(
-            np.concatenate([self._ranking.area(block[:, codes]) for block in blocks]), nan=0.5
-        )
+        areas = [self._ranking.area(block[:, codes]) for block in blocks]
+        return np.nan_to_num(np.concatenate(areas), nan=0.5)
 
 
 class _ByOwnScore(Measure):
@@ -104,7 +103,7 @@ class _ByOwnScore(Measure):
 
     def replicates(self, units: Array | None, stream: str) -> Array:
         scenes = np.arange(len(self._arrays[0]))
-        codes = scenes if units is None else np.unique(units, return_inverse=True)[1]
+        codes = intervals.unit_codes(units, len(scenes))
         blocks = intervals.draws_of(int(codes.max()) + 1, stream)
         return np.array([self.of(np.repeat(scenes, counts[codes])) for block in blocks for counts in block])
 

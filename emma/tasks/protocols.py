@@ -130,11 +130,6 @@ class LeaveClassesOut(OODProtocol):
         return dataset.select(~is_unseen), dataset.select(self.scored(dataset, held_out_value))
 
 
-PROTOCOLS: dict[str, OODProtocol] = {
-    kind.axis: kind() for kind in (LeaveOneEnvironmentOut, LeaveOneUnitOut, LeaveOneBandOut, Pooled)
-}
-
-
 def axis_named(name: str, own: Collection[str] = ()) -> str:
     """The axis that a name stands for, in any letter case: one of a release's `own`, or a built-in one."""
     if (plain := name.lower().replace("-", "_")) in own:

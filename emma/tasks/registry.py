@@ -1,48 +1,122 @@
-"""Finding a task by its id: among the built-in ones, in a declaration, or in another package."""
+"""Building a task from its record: a built-in one, a declaration, or a class in another package."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 from emma import plugins
+from emma.cells.names import parse_flag
 from emma.errors import PluginError, UnknownTaskError, suggest
-from emma.primitives import ReleaseVersion
+from emma.primitives import OODAxis, ReleaseVersion, TaskID
 from emma.schemas.built_in import TASK_SPECS
 from emma.schemas.task import TaskDeclaration, TaskSpec, task_named
-from emma.tasks.base import Task
-from emma.tasks.built_in import TASKS
-from emma.tasks.declared import DeclaredTask
+from emma.tasks.base import Labelled, StandardTask, Task, own_spec
+
+if TYPE_CHECKING:
+    from emma.metrics.base import Array
+
+
+class _LineOfSight(StandardTask):
+    def typed_label(self, text: str, where: str) -> bool:
+        return parse_flag(text, self.spec.label, where)
+
+
+class _Modulation(StandardTask):
+    def typed_label(self, text: str, where: str) -> str:
+        return str(super().typed_label(text, where)).lower()
+
+
+class _BestBeam(StandardTask):
+    def extras(self, cells: "Array", dataset: Labelled) -> dict[str, float]:
+        import numpy as np
+
+        from emma.metrics.classification import TopThreeAccuracy, as_list
+
+        pairs = zip(cells, dataset.labels("beam_loss_db"), strict=True)
+        return {
+            "top_3": TopThreeAccuracy().compute(cells, self.references(dataset)),
+            "power_lost_db": float(np.mean([as_list(losses)[as_list(cell)[0]] for cell, losses in pairs])),
+        }
+
+
+class _Caption(StandardTask):
+    def extras(self, cells: "Array", dataset: Labelled) -> dict[str, float]:
+        from emma.metrics.captions import chrf
+
+        # chrF takes longer than a fit in closed form.
+        return {} if self.recipe.is_closed_form else {"chrf": chrf(cells, self.references(dataset))}
+
+
+_SPECIAL: dict[str, type[StandardTask]] = {
+    TaskID.E_LOC_LOS: _LineOfSight,
+    TaskID.E_ID_AMC: _Modulation,
+    TaskID.E_CH_BEAM: _BestBeam,
+    TaskID.E_S2T_CAP: _Caption,
+}
+"""The built-in tasks that read their label in a way of their own, or report further figures."""
+
+
+class DeclaredTask(StandardTask):
+    """The task `name`, which reads the label of that name. `kind` is one of a TaskDeclaration."""
+
+    def __init__(self, name: str, kind: str) -> None:
+        from emma.targets import declared_target
+
+        target = declared_target(kind)
+        self.id, self.pillar = name, target.pillar
+        self.ood_axis = "classes" if target.withholds_classes else OODAxis.ENVIRONMENT
+        self.spec = own_spec(
+            name,
+            self.pillar,
+            target.metric.__name__,
+            self.ood_axis,
+            target.head,
+            label_kind="class" if target.withholds_classes else target.name,
+            withholds_classes=target.withholds_classes,
+        )
 
 
 def known_tasks() -> list[str]:
     """The ids of the built-in tasks and of those in the entry-point group `emma.tasks`. None is imported."""
-    return [*TASKS, *plugins.installed(plugins.TASKS)]
+    return [*TASK_SPECS, *plugins.installed(plugins.TASKS)]
 
 
-def _task_class(task_id: str) -> type[Task]:
-    if (task_id := task_named(task_id)) in TASKS:
-        return TASKS[task_id]
+def _with_spec(task: Task, spec: TaskSpec) -> Task:
+    return task.changed(spec=spec, id=spec.id, pillar=spec.pillar, ood_axis=spec.ood_axis)
+
+
+def _named_task(task_id: str) -> Task:
+    if spec := TASK_SPECS.get(task_named(task_id)):
+        return _with_spec(_SPECIAL.get(spec.id, StandardTask)(), spec)
     found = plugins.load(plugins.TASKS, task_id, PluginError)
     if not (isinstance(found, type) and issubclass(found, Task) and getattr(found, "id", None) == task_id):
         raise PluginError(
             f"The plugin '{task_id}' must be a subclass of emma.tasks.Task whose id is '{task_id}'."
         )
-    return found
+    return found()
 
 
 def build_task(task_id: str, declaration: TaskDeclaration | None = None) -> Task:
     """A task as its declaration makes or adjusts it."""
     if declaration is None:
-        return _task_class(task_id)()
-    task = DeclaredTask(task_id, declaration.kind) if declaration.kind else _task_class(task_id)()
-    spec = task.spec
-    first, *others = declaration.hold_out or (spec.ood_axis, *spec.secondary_axes)
-    return task.respecified(
-        label=declaration.label or spec.label,
+        return _named_task(task_id)
+    task = DeclaredTask(task_id, declaration.kind) if declaration.kind else _named_task(task_id)
+    first, *others = declaration.hold_out or (task.spec.ood_axis, *task.spec.secondary_axes)
+    spec = replace(
+        task.spec,
+        label=declaration.label or task.spec.label,
         ood_axis=first,
         secondary_axes=tuple(others),
-        in_ood_avg=spec.in_ood_avg if declaration.in_ood_avg is None else declaration.in_ood_avg,
+        in_ood_avg=task.spec.in_ood_avg if declaration.in_ood_avg is None else declaration.in_ood_avg,
     )
+    return _with_spec(task, spec)
+
+
+TASKS = {task_id: partial(build_task, task_id) for task_id in TASK_SPECS}
 
 
 class TaskRegistry:
-    """The tasks that exist as classes. A release's own, declared ones included, come from `Release.task`."""
+    """The built-in and installed tasks. A release's own, declared ones included, come from `Release.task`."""
 
     @staticmethod
     def get(task_id: str, version: ReleaseVersion) -> Task:
@@ -60,6 +134,6 @@ class TaskRegistry:
     @staticmethod
     def spec(task_id: str) -> TaskSpec:
         """The spec of a built-in or installed task."""
-        if task_named(task_id) not in TASKS and task_id not in (known := known_tasks()):
+        if task_named(task_id) not in TASK_SPECS and task_id not in (known := known_tasks()):
             raise UnknownTaskError(f"Unknown task '{task_id}'. {suggest(task_id, known)}")
-        return _task_class(task_id).spec
+        return build_task(task_id).spec

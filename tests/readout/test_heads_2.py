@@ -9,19 +9,19 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics import balanced_accuracy_score
 
 from emma.primitives import TaskID
-from emma.readout import linear_fits
+from emma.readout.blending import span
+from emma.readout.examples import FitRandomness, cross_splits
 from emma.readout.fitting import Examples, fit_head
 from emma.readout.heads import (
     AngularRegressionHead,
     BeamPredictionHead,
+    CaptionHead,
     ClassificationHead,
+    QAHead,
     ReadoutHead,
     RegressionHead,
 )
-from emma.readout.noise import FitRandomness
 from emma.readout.recipes import HEADS_1, HEADS_2, HeadSettings, fitting_recipe
-from emma.readout.text_heads import CaptionHead, QAHead
-from emma.readout.validation_splits import cross_splits
 from emma.targets.base import PADDING
 from emma.tasks import TaskRegistry
 
@@ -146,7 +146,7 @@ def test_two_scenes_with_constant_features_can_be_fitted(units):
 
 def test_the_span_keeps_the_distances_between_scenes():
     inputs = torch.from_numpy(np.random.default_rng(0).normal(size=(20, 500)))
-    assert pdist(inputs @ linear_fits.span(inputs)) == pytest.approx(pdist(inputs) * 0.2, rel=1e-5)
+    assert pdist(inputs @ span(inputs)) == pytest.approx(pdist(inputs) * 0.2, rel=1e-5)
 
 
 def test_rounding_in_the_features_does_not_grow():

@@ -12,7 +12,7 @@ from emma.errors import UsageError
 from emma.readout import Readout
 from emma.readout.recipes import HEADS_1, HEADS_2, QUICK, HeadSettings
 from emma.tasks import TaskRegistry
-from emma.tasks.declared import DeclaredTask
+from emma.tasks.registry import DeclaredTask
 
 BRIEF = HeadSettings(hidden_dim=8, epochs=0, min_steps=10)
 READOUTS = {
