@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from emma.datasets.dataset import EMMADataset
     from emma.datasets.generation import generate
     from emma.datasets.generator import KnownScene, Scene, SceneGenerator
-    from emma.datasets.labels import LabelExtractor
     from emma.datasets.recipes import dump_recipe, load_recipe, load_recipes
     from emma.datasets.release import Release
+    from emma.datasets.shards import LabelExtractor
     from emma.datasets.stream import SceneStream
     from emma.datasets.verification import verify
 

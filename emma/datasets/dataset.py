@@ -1,38 +1,40 @@
-"""A view of some of a dataset's scenes."""
+"""A view of some of a dataset's scenes, and what a receiver may tell a backbone about them."""
 
 import copy
+import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from emma.datasets.labels import LABEL_PREFIX
 from emma.datasets.release import Release
-from emma.datasets.shards import Shard
-from emma.errors import UsageError
+from emma.datasets.shards import TUNING, Shard
+from emma.errors import HoldoutAccessError, IntegrityError, UsageError
 from emma.files import StrPath
+from emma.hashing import hash_parts
 from emma.metrics.base import Array
 from emma.primitives import Split
 from emma.schemas.recipe import DatasetRecipe
-from emma.schemas.release import SceneManifest
+from emma.schemas.release import LABEL_PREFIX, BlindManifest, DatasetEntry, SceneManifest
 from emma.targets import TARGETS
 
 if TYPE_CHECKING:
     import torch
 
-Data = StrPath | Release | DatasetRecipe | None
+Data = StrPath | Release | None
+_GIVES_AWAY = {
+    "sample_rate_hz": {"sample_rate_hz", "sample_rate"},
+    "carrier_hz": {"carrier_hz", "carrier", "band"},
+}
+"""The labels that each setting would answer. It is withheld from a dataset that has one of them."""
 
 
 def open_data(data: Data) -> Release:
-    """The release for a folder, an open release, a recipe, or None for the folder in `EMMA_DATA`.
-
-    A recipe is generated into the cache on first use.
-    """
+    """The release in a folder, or with None in the one that `EMMA_DATA` names. An open one stays as it is."""
     if isinstance(data, DatasetRecipe):
-        from emma.datasets.generation import generate_once
-
-        return generate_once(data)
+        raise UsageError(f"{data.dataset_id} is a recipe. Pass the release that `generate` makes of it.")
     data = data or os.environ.get("EMMA_DATA")
     if not data:
         raise UsageError("No data was given: pass data=... or set EMMA_DATA to a release folder.")
@@ -42,23 +44,30 @@ def open_data(data: Data) -> Release:
 class EMMADataset:
     """A map-style dataset for a torch DataLoader. An item is (I/Q of shape (num_rx, 2, N), labels).
 
-    `data` is as for `open_data`, and `dataset_id` may be left out if it holds only one dataset. `split` is
+    `data` is a release, its folder, None for `EMMA_DATA`, or a recipe, which is generated into the cache on
+    first use. `dataset_id` may be left out if the release holds only one dataset. `split` is
     `train`, `dev`, `holdout` or `all`, and may be left out only if the dataset has a single split.
     Unlabelled scenes give NaN for a number and "" for a class, so that batches collate. The holdout of a
     public release raises HoldoutAccessError, and reading an altered scene IntegrityError.
     """
 
     def __init__(
-        self, data: Data = None, dataset_id: str | None = None, split: Split | str | None = None
+        self,
+        data: Data | DatasetRecipe = None,
+        dataset_id: str | None = None,
+        split: Split | str | None = None,
     ) -> None:
-        self.release = open_data(data)
+        if isinstance(data, DatasetRecipe):
+            from emma.datasets.generation import generate_once
+
+            data = generate_once(data)
+        self.release = data if isinstance(data, Release) else open_data(data)
         names = [entry.dataset_id for entry in self.release.manifest.datasets]
         if dataset_id is None and len(names) != 1:
             raise UsageError(f"{self.release.folder} holds several datasets; name one of {', '.join(names)}.")
         self.entry = self.release.entry(dataset_id or names[0])
-        self.splits = (
-            [Split(split)] if split and split != "all" else list(self.release.parts(self.dataset_id))
-        )
+        stored = list(self.release.parts(self.dataset_id))
+        self.splits = [Split(split)] if split and split != "all" else stored
         if not split and len(self.splits) > 1:
             raise UsageError(
                 f"{self.dataset_id} has the splits {' and '.join(self.splits)}, and a model that is trained "
@@ -89,10 +98,8 @@ class EMMADataset:
         """A view of all of each dataset. It wants grids if all of the dataset's tasks read those."""
         views = [cls(release, name, "all") for name in release.manifest.recipes]
         for view in views:
-            entry = view.entry
-            view.wants_grids = {entry.label_type(task.label or "") for task in entry.tasks.values()} == {
-                "boxes"
-            }
+            kinds = [view.entry.label_type(task.label or "") for task in view.entry.tasks.values()]
+            view.wants_grids = bool(kinds) and all(kind and TARGETS[kind].needs_grid for kind in kinds)
         return views
 
     @property
@@ -188,3 +195,70 @@ class EMMADataset:
 
     def __iter__(self) -> Iterator[tuple["torch.Tensor", dict[str, Any]]]:
         return (self[index] for index in range(len(self)))
+
+
+@dataclass(frozen=True)
+class Context(Mapping[str, Any]):
+    """A receiver's own settings, each None where it is unknown. Read them as attributes or as keys."""
+
+    sample_rate_hz: float | None = None
+    carrier_hz: float | None = None
+    positions_wavelengths: tuple[tuple[float, float, float], ...] | None = None
+    """Each antenna's place: x along broadside, y towards positive angles, and z up."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+
+def tunings(shard: Shard) -> list[str]:
+    """The sample rate and carrier of each scene, as JSON objects."""
+    disclosed = _disclosed_settings(shard.entry)
+    scenes = (json.loads(text).get("scene", {}) for text in shard.metadata())
+    return [
+        json.dumps(
+            {name: float(scene[name]) for name in disclosed if isinstance(scene.get(name), int | float)}
+        )
+        for scene in scenes
+    ]
+
+
+def _disclosed_settings(entry: DatasetEntry) -> list[str]:
+    paths = entry.recipe.label_extraction.values() if entry.recipe else entry.labels
+    labelled = {path.rpartition(".")[2] for path in paths}
+    return [name for name, answers in _GIVES_AWAY.items() if not answers & labelled]
+
+
+def blind_tunings(pack: Release, dataset_id: str) -> list[str]:
+    """What `tunings` gave in the vault, read from a blind pack."""
+    assert isinstance(pack.stored, BlindManifest)
+    if dataset_id not in pack.stored.tuning_hashes:
+        raise HoldoutAccessError(
+            f"{pack.folder} does not hold the carriers and sample rates that the backbone's `context` needs. "
+            "Ask the steward to run `emma steward unseal` again with this version of EMMA."
+        )
+    cells = [
+        cell for shard in pack.shards(dataset_id, Split.HOLDOUT) for cell in shard.read([TUNING])[TUNING]
+    ]
+    if hash_parts(cells) != pack.stored.tuning_hashes[dataset_id]:
+        raise IntegrityError(f"The column {TUNING} of {pack.folder / dataset_id} was altered.")
+    return cells
+
+
+def contexts(dataset: EMMADataset) -> list[Context]:
+    """The context of each scene, in the view's order."""
+    stored = []
+    for member in dataset.members:
+        if member.release.is_blind:
+            cells = blind_tunings(member.release, member.dataset_id)
+        else:
+            cells = [cell for shard in member.shards for cell in tunings(shard)]
+        positions = tuple(member.entry.array.positions()) if member.entry.array else None
+        known = {cell: Context(**json.loads(cell), positions_wavelengths=positions) for cell in set(cells)}
+        stored += [known[cell] for cell in cells]
+    return [stored[row] for row in dataset.rows]

@@ -1,5 +1,6 @@
-"""Which tasks a release's datasets feed, and each one's classes, folds and anchors."""
+"""From written shards to a manifest: their hashes, the tasks that they feed, and each one's plan."""
 
+import json
 import logging
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
@@ -7,14 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from emma.cells.names import class_order
-from emma.datasets.shards import shards_of
-from emma.errors import DeclarationError, RecipeMismatchError
+from emma.datasets.release import release_id
+from emma.datasets.shards import hash_columns, shards_of
+from emma.errors import DeclarationError, RecipeMismatchError, suggest
 from emma.metrics.base import Array
 from emma.metrics.captions import vocabulary
 from emma.primitives import ReleaseVersion, Split, TaskID
 from emma.schemas.built_in import TASK_SPECS
-from emma.schemas.release import LABEL_PREFIX, POOLED, DatasetEntry, TaskPlan
-from emma.schemas.task import TaskSpec, task_order
+from emma.schemas.release import (
+    FITTING_RECIPE,
+    GROUP_PREFIX,
+    LABEL_PREFIX,
+    POOLED,
+    DataReleaseManifest,
+    DatasetEntry,
+    TaskPlan,
+)
+from emma.schemas.task import task_order
 from emma.targets.boxes import MAX_FAMILIES
 from emma.tasks.base import Task
 from emma.tasks.measures import own_anchors
@@ -51,13 +61,6 @@ def _feeding_datasets(
         return is_left_out, bool(entry.recipe and entry.recipe.real_capture_counterpart), entry.dataset_id
 
     return sorted(named or able, key=precedence)
-
-
-def feeding_dataset(
-    spec: TaskSpec, entries: Sequence[DatasetEntry], version: ReleaseVersion
-) -> DatasetEntry | None:
-    """The task's main dataset, if a release of this version has the task."""
-    return next(iter(_feeding_datasets(spec.id, entries, version)), None)
 
 
 def tasks_of(entries: Sequence[DatasetEntry], version: ReleaseVersion) -> Iterator[tuple[Task, DatasetEntry]]:
@@ -112,13 +115,11 @@ def _rounded(value: float) -> float:
 
 class _Planner:
     def __init__(self, folder: Path, entries: Sequence[DatasetEntry], task: Task) -> None:
-        (self._entry, *self._others), self._task = entries, task
+        first, *self._others = entries
+        self._entry, self._task = first, task
         self._is_built_in = isinstance(task.id, TaskID)
         for other in self._others:
-            if (other.parts.keys(), other.tasks[task.id]) != (
-                entries[0].parts.keys(),
-                entries[0].tasks[task.id],
-            ):
+            if other.parts.keys() != first.parts.keys() or other.tasks[task.id] != first.tasks[task.id]:
                 raise self._refusal(f"it spans {other.dataset_id} too, whose splits or declaration differ.")
         self._shards = [
             shard
@@ -139,12 +140,9 @@ class _Planner:
         )
 
     def _groups(self, axis: str) -> Array:
-        column = self._entry.group_column(axis)
-        return (
-            self._column(column)[self._is_labelled]
-            if column
-            else np.full(len(self._references), POOLED, object)
-        )
+        if column := self._entry.group_column(axis):
+            return self._column(column)[self._is_labelled]
+        return np.full(len(self._references), POOLED, object)
 
     def _refusal(self, problem: str) -> DeclarationError:
         return DeclarationError(
@@ -244,3 +242,59 @@ class _Planner:
             floor = _rounded(self._task.metric().floor_by_fold(references, groups, prompts, plan.floor))
             if floor not in (plan.floor, plan.ceiling):
                 plan.floor, plan.floor_by_fold = floor, True
+
+
+def complete_entry(folder: Path, entry: DatasetEntry, counts: dict[Split, int]) -> DatasetEntry:
+    """The entry with its shards' hashes and its numbers of unlabelled scenes.
+
+    A split in which no scene has one of the labels or axes is refused.
+    """
+    parts, unlabelled = {}, dict.fromkeys(entry.labels, 0)
+    for split, count in counts.items():
+        shards = shards_of(folder, entry, split, count)
+        parts[split] = hash_columns(shards)
+        for name in entry.labels:
+            column = LABEL_PREFIX + name
+            missing = sum(shard.read([column])[column].count(None) for shard in shards)
+            if missing == count:
+                path = f" ({entry.recipe.label_extraction[name]})" if entry.recipe else ""
+                raise RecipeMismatchError(
+                    f"{entry.dataset_id}: no {split} scene has exactly one value for the label {name}{path}."
+                )
+            unlabelled[name] += missing
+        for axis, path in entry.axes.items():
+            if not any(any(shard.read([GROUP_PREFIX + axis])[GROUP_PREFIX + axis]) for shard in shards):
+                keys = json.loads(shards[0].metadata()[0]).get("scene", {})
+                raise DeclarationError(
+                    f"{entry.dataset_id}: no {split} scene has one value for the axis {axis} ({path}). "
+                    f"{suggest(axis, [*entry.labels, *keys])}"
+                )
+    for name, missing in unlabelled.items():
+        if missing:
+            log.warning("%s: %d scenes have no %s and are not scored on it.", entry.dataset_id, missing, name)
+    return entry.model_copy(update={"parts": parts, "unlabelled": unlabelled})
+
+
+def assemble(
+    folder: Path,
+    entries: Sequence[DatasetEntry],
+    version: ReleaseVersion,
+    fitting_recipe: str = FITTING_RECIPE,
+) -> DataReleaseManifest:
+    """The manifest of a release whose entries are complete."""
+    manifest = DataReleaseManifest(
+        release_id="",
+        version=version,
+        recipes=[entry.dataset_id for entry in entries],
+        scene_manifests=[],
+        split_assignments={},
+        rfgen_commit=entries[0].commit,
+        content_hash="",
+        datasets=list(entries),
+        tasks=plan_tasks(folder, entries, version),
+        fitting_recipe=fitting_recipe,
+        numpy_version=np.__version__,
+    )
+    manifest.content_hash = manifest.compute_hash()
+    manifest.release_id = release_id(manifest)
+    return manifest

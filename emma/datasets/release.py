@@ -51,6 +51,7 @@ class Release:
         self.stored = stored
         self.manifest = stored if isinstance(stored, DataReleaseManifest) else stored.release
         self._columns: dict[tuple[str, Split, str], Array] = {}
+        self._tasks: dict[str, Task] = {}
 
     @classmethod
     def open(cls, path: "StrPath | Release") -> "Self | Release":
@@ -166,8 +167,9 @@ class Release:
         This is the one way by which a stored name can load code, and only the release's own names get here.
         """
         plan, task_id = self.plan(key), task_of(key)
-        task = build_task(task_id, self.entry(plan.dataset_id).tasks.get(task_id))
-        return task.changed(plan=plan, key=task_named(key))
+        if key not in self._tasks:
+            self._tasks[key] = build_task(task_id, self.entry(plan.dataset_id).tasks.get(task_id))
+        return self._tasks[key].changed(plan=plan, key=task_named(key))
 
     def parts(self, dataset_id: str) -> dict[Split, Part]:
         """The count and hashes of each split that is here: only the holdout in a vault or blind pack."""
@@ -175,6 +177,11 @@ class Release:
             parts = self.entry(dataset_id).parts
             return {split: parts[split] for split in Split if split in parts}
         return {Split.HOLDOUT: self.stored.holdout[self.entry(dataset_id).dataset_id]}
+
+    @property
+    def splits(self) -> list[tuple[str, Split]]:
+        """Each dataset's id with each of its splits that is here."""
+        return [(name, split) for name in self.manifest.recipes for split in self.parts(name)]
 
     def part(self, dataset_id: str, split: Split) -> Part:
         """The count and hashes of one split. The holdout of a public release raises HoldoutAccessError."""
@@ -225,19 +232,12 @@ class Release:
 
     def full_manifest(self) -> DataReleaseManifest:
         """The manifest with each scene's record and split, which takes reading every shard."""
-        filed = [
-            (scene, split)
-            for entry in self.manifest.datasets
-            for split in self.parts(entry.dataset_id)
-            for shard in self.shards(entry.dataset_id, split)
-            for scene in self.scene_manifests(shard)
-        ]
-        return self.manifest.model_copy(
-            update={
-                "scene_manifests": [scene for scene, _ in filed],
-                "split_assignments": {scene.scene_id: split for scene, split in filed},
-            }
-        )
+        scenes, splits = [], dict[str, Split]()
+        for name, split in self.splits:
+            own = [scene for shard in self.shards(name, split) for scene in self.scene_manifests(shard)]
+            scenes += own
+            splits |= {scene.scene_id: split for scene in own}
+        return self.manifest.model_copy(update={"scene_manifests": scenes, "split_assignments": splits})
 
 
 def _scene_manifest(

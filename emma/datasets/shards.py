@@ -1,23 +1,31 @@
-"""The Parquet files that hold scenes: their names, columns and hashes."""
+"""The Parquet files that hold scenes: their names, their columns and labels, and their hashes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emma.datasets.labels import LabelExtractor
-from emma.errors import IntegrityError
+from emma.errors import IntegrityError, RecipeError
 from emma.files import atomic_path
 from emma.hashing import PartsHash, canonical_json, hash_bytes, hash_parts
 from emma.metrics.base import Array
 from emma.primitives import Split
-from emma.schemas.release import LABEL_PREFIX, DatasetEntry, Part
+from emma.schemas.recipe import DatasetRecipe, MetadataPath
+from emma.schemas.release import (
+    GROUP_PREFIX,
+    LABEL_PREFIX,
+    USUAL_LABEL_TYPES,
+    DatasetEntry,
+    Part,
+    SceneManifest,
+)
 from emma.targets import TARGETS
 
 SCENE_COLUMNS = ("environment", "band", "receiver", "group", "recording", "snr_db")
@@ -34,6 +42,59 @@ _MAX_SHARD_SCENES = 1024
 Row = dict[str, Any]
 
 
+class LabelExtractor:
+    """Reads labels from a scene's metadata, by a recipe's paths or others such as `emitters[].aoa_deg`."""
+
+    def __init__(self, paths: DatasetRecipe | Mapping[str, MetadataPath]) -> None:
+        self._types: Mapping[str, str] = USUAL_LABEL_TYPES
+        self._axes: LabelExtractor | None = None
+        self._paths: dict[str, tuple[str, str]] = {}
+        for name, path in (paths.label_extraction if isinstance(paths, DatasetRecipe) else paths).items():
+            if not (match := re.fullmatch(r"(\w+)\[\]\.(\w+)", path)):
+                raise RecipeError(f"The path '{path}' of label {name} is not of the form container[].key.")
+            self._paths[name] = (match[1], match[2])
+
+    @classmethod
+    def for_entry(cls, entry: DatasetEntry) -> Self:
+        """The extractor that fills the label and group columns of the dataset `entry`.
+
+        An import has no recipe, so its labels are read from each scene's single emitter.
+        """
+        extractor = cls(entry.recipe or {name: f"emitters[].{name}" for name in entry.labels})
+        extractor._types, extractor._axes = {**USUAL_LABEL_TYPES, **entry.label_types}, cls(entry.axes)
+        return extractor
+
+    def extract(self, scene: SceneManifest | Mapping[str, Any]) -> dict[str, list[Any]]:
+        """Each label's values in `scene`, which is a scene's manifest or its metadata.
+
+        There is one value per element of the path's container, and none where the path does not resolve.
+        """
+        metadata = scene
+        if isinstance(scene, SceneManifest):
+            metadata = scene.metadata or scene.model_dump(include={"emitters"})
+        assert isinstance(metadata, Mapping)
+        labels = {}
+        for name, (container, key) in self._paths.items():
+            items = metadata.get(container, [])
+            items = items if isinstance(items, list) else [items]
+            labels[name] = [item[key] for item in items if item.get(key) is not None]
+        return labels
+
+    def cells(self, metadata: Mapping[str, Any]) -> dict[str, str | float | None]:
+        """The columns of a scene's labels and of its groups on the dataset's own axes; None if unlabelled."""
+        labels, groups = self.extract(metadata), self._axes.extract(metadata) if self._axes else {}
+        cells = {LABEL_PREFIX + name: _cell(name, own, self._types.get(name)) for name, own in labels.items()}
+        return cells | {GROUP_PREFIX + name: _cell(name, own, "class") for name, own in groups.items()}
+
+
+def _cell(name: str, values: list[Any], kind: str | None) -> str | float | None:
+    # A task needs exactly one target: with several, no single answer is right.
+    if not values or (len(values) > 1 and kind):
+        return None
+    cell: str | float = TARGETS[kind or "class"].stored(name, values[0] if len(values) == 1 else values)
+    return cell
+
+
 def scenes_per_shard(scene_bytes: int) -> int:
     """How many scenes of `scene_bytes` bytes each go into one file: 16 MB of them, but 1 to 1,024."""
     return min(max(_SHARD_BYTES // scene_bytes, 1), _MAX_SHARD_SCENES)
@@ -43,6 +104,11 @@ def scene_hash(entry: DatasetEntry, seed: str, metadata: str, iq_hash: str) -> s
     """A scene's `content_hash`. The seed is in decimal digits, and the metadata canonical JSON."""
     shape = f"{entry.dtype}:{entry.num_rx}x2x{entry.samples}"
     return hash_parts([entry.config_hash, seed, shape, metadata, iq_hash])
+
+
+def derived_cells(labels: LabelExtractor, metadata: dict[str, Any]) -> Row:
+    """The columns that follow from a scene's metadata."""
+    return {name: metadata.get("scene", {}).get(name) for name in SCENE_COLUMNS} | labels.cells(metadata)
 
 
 def scene_row(
@@ -58,8 +124,7 @@ def scene_row(
         "seed": str(seed),
         "content_hash": scene_hash(entry, str(seed), text, iq_hash),
         "iq_hash": iq_hash,
-        **{name: metadata.get("scene", {}).get(name) for name in SCENE_COLUMNS},
-        **labels.cells(metadata),
+        **derived_cells(labels, metadata),
         "metadata": text,
         "iq": samples,
     }
@@ -88,12 +153,9 @@ class Shard:
         """
         rows = iter(rows)
         group = list(islice(rows, GROUP_SCENES))
-        about = {
-            "dtype": self.entry.dtype,
-            "shape": f"{self.entry.num_rx},2,{self.entry.samples}",
-            "job": job,
-        }
-        schema = pa.schema([(name, _column_type(name, self.entry)) for name in group[0]], metadata=about)
+        entry = self.entry
+        about = {"dtype": entry.dtype, "shape": f"{entry.num_rx},2,{entry.samples}", "job": job}
+        schema = pa.schema([(name, _column_type(name, entry)) for name in group[0]], metadata=about)
         options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
         with atomic_path(self.path) as temporary, pq.ParquetWriter(temporary, schema, **options) as writer:
             while group:
@@ -178,12 +240,8 @@ def shards_of(folder: Path, entry: DatasetEntry, split: Split, count: int) -> li
     """The files for `count` scenes of one split. They need not exist yet."""
     size = entry.shard_scenes
     return [
-        Shard(
-            folder / entry.dataset_id / f"{split}-{start // size:05d}.parquet",
-            min(size, count - start),
-            entry,
-        )
-        for start in range(0, count, size)
+        Shard(folder / entry.dataset_id / f"{split}-{number:05d}.parquet", min(size, count - start), entry)
+        for number, start in enumerate(range(0, count, size))
     ]
 
 

@@ -3,15 +3,21 @@
 import json
 from collections.abc import Iterator
 
-from emma.datasets.context import blind_tunings
+from emma.datasets.dataset import blind_tunings
+from emma.datasets.generation import ShardJob, shard_jobs
 from emma.datasets.holdout import holdout_jobs
-from emma.datasets.labels import LabelExtractor
 from emma.datasets.planning import plan_tasks
 from emma.datasets.recipes import load_recipe
 from emma.datasets.release import Release
-from emma.datasets.shards import SCENE_COLUMNS, Shard, hash_columns, scene_hash
+from emma.datasets.shards import (
+    LabelExtractor,
+    Row,
+    Shard,
+    derived_cells,
+    hash_columns,
+    scene_hash,
+)
 from emma.datasets.sites import own_pins
-from emma.datasets.synthesis import ShardJob, shard_jobs
 from emma.errors import GeneratorDriftError, IntegrityError, RecipeError, UsageError
 from emma.files import StrPath
 from emma.hashing import hash_bytes, hash_file
@@ -38,7 +44,7 @@ def verify(
     entries = release.manifest.datasets
     if regenerate and (release.is_blind or not all(entry.recipe for entry in entries)):
         raise UsageError(f"{release.folder} has no seeds to regenerate from; verify it without --regenerate.")
-    splits = [(entry.dataset_id, split) for entry in entries for split in release.parts(entry.dataset_id)]
+    splits = release.splits
     shards = [shard for item in splits for shard in release.shards(*item)]
     for stray in set(release.folder.glob("[!.]*/*.parquet")) - {shard.path for shard in shards}:
         raise IntegrityError(
@@ -59,13 +65,13 @@ def verify(
                     )
         if isinstance(release.stored, DataReleaseManifest):
             _check_derived(release)
-        for name in release.stored.tuning_hashes if isinstance(release.stored, BlindManifest) else ():
-            blind_tunings(release, name)
+        if isinstance(release.stored, BlindManifest):
+            for name in release.stored.tuning_hashes:
+                blind_tunings(release, name)
         if regenerate:
+            again = (job for item in splits for job in _jobs(release, *item))
             with progress("Regenerating scenes", total) as advance:
-                for _, count in pool.map(
-                    _regenerate, (job for item in splits for job in _jobs(release, *item))
-                ):
+                for _, count in pool.map(_regenerate, again):
                     advance(count)
     return total
 
@@ -78,23 +84,22 @@ def _check_packs(release: Release) -> None:
             raise IntegrityError(f"{path} is missing or was altered: the release pins the hash {pin.hash}.")
 
 
+def _is_intact(row: Row, shard: Shard, labels: LabelExtractor) -> bool:
+    if hash_bytes(row.get("iq") or b"") != row.get("iq_hash"):
+        return False
+    if "content_hash" not in row:  # A blind pack has no more to check.
+        return True
+    if row["content_hash"] != scene_hash(shard.entry, row["seed"], row.get("metadata", ""), row["iq_hash"]):
+        return False
+    derived = derived_cells(labels, json.loads(row["metadata"]))
+    derived |= {"dataset_id": shard.entry.dataset_id, "split": shard.path.name.split("-")[0]}
+    return all(row.get(key) == value for key, value in derived.items())
+
+
 def _check_shard(shard: Shard) -> int:
-    entry = shard.entry
-    labels = LabelExtractor.for_entry(entry)
+    labels = LabelExtractor.for_entry(shard.entry)
     for row in shard.rows():
-        intact = hash_bytes(row.get("iq") or b"") == row.get("iq_hash")
-        if intact and "content_hash" in row:
-            intact = row["content_hash"] == scene_hash(
-                entry, row["seed"], row.get("metadata", ""), row["iq_hash"]
-            )
-            if intact:
-                metadata = json.loads(row["metadata"])
-                derived = labels.cells(metadata) | {
-                    key: metadata.get("scene", {}).get(key) for key in SCENE_COLUMNS
-                }
-                derived |= {"dataset_id": entry.dataset_id, "split": shard.path.name.split("-")[0]}
-                intact = all(row.get(key) == value for key, value in derived.items())
-        if not intact:
+        if not _is_intact(row, shard, labels):
             raise IntegrityError(f"Scene {row.get('scene_id')} in {shard.path} was altered.")
     return shard.count
 

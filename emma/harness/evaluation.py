@@ -1,10 +1,15 @@
-"""One backbone on any or all of a release's tasks."""
+"""One backbone on a release: its scores on any or all tasks, or its embeddings for other tools."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-from emma.backbones.encoding import BATCH_SIZE
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from emma.backbones.encoding import BATCH_SIZE, Encoder
 from emma.backbones.workers import load_for
 from emma.datasets.dataset import Data, EMMADataset, open_data
 from emma.datasets.release import Release
@@ -19,20 +24,25 @@ from emma.errors import (
 from emma.files import StrPath
 from emma.harness.folds import Experiment, Outcome, Resources, fit_folds, without_unfit_twins
 from emma.harness.probes import Probes, run_probes
-from emma.harness.runs import Run, build_run, empty_run
+from emma.harness.runs import Run, frozen_run, with_predictions
 from emma.parallel import Progress, silent
 from emma.primitives import Split
 from emma.readout.recipes import QUICK, fitting_recipe
-from emma.schemas.backbone import BackboneIdentity
 from emma.schemas.base import MAX_SEED
-from emma.schemas.release import BlindManifest, DataReleaseManifest
+from emma.schemas.release import BlindManifest, DataReleaseManifest, EmbeddingsManifest
 from emma.schemas.run import PROBES_FILE
 from emma.schemas.task import task_named, task_of, task_order
 from emma.scoring import probe_table
+from emma.scoring.bundles import Bundle
 from emma.scoring.frame import ScoredScenes, counterpart_plan
 from emma.scoring.scorer import average, covers_average, score
 from emma.tasks.protocols import axis_named
 from emma.tasks.registry import known_tasks
+
+_SCHEMA = pa.schema(
+    {"scene_id": pa.string(), "embedding": pa.list_(pa.float32()), "split": pa.string(), "layer": pa.string()}
+)
+_BLOCK_SCENES = 1024
 
 
 def require_public(split: Split, release: Release | None = None) -> None:
@@ -44,6 +54,13 @@ def require_public(split: Split, release: Release | None = None) -> None:
         )
     if release:
         fitting_recipe(release.manifest.fitting_recipe)
+
+
+def open_scorable(data: Data) -> Release:
+    """Open a release on which a frozen backbone can be fitted and scored here."""
+    release = open_data(data)
+    require_public(Split.DEV, release)
+    return release
 
 
 def evaluate(
@@ -77,8 +94,7 @@ def evaluate(
     `scheduler` is a Dask address.
     """
     require_public(Split(split))
-    release = open_data(data)
-    require_public(Split(split), release)
+    release = open_scorable(data)
     if not all(0 <= value <= MAX_SEED for value in (seed, *extra_seeds)):
         raise UsageError(f"Seeds run from 0 to {MAX_SEED}.")
     if training_step is not None and not 0 <= training_step <= MAX_SEED:
@@ -93,70 +109,68 @@ def evaluate(
     named = [tasks] if isinstance(tasks, str) else list(tasks)
     axes = _choose_axes(release, named, protocol)
     counterparts = _match_counterparts(release, list(axes), [Release.open(path) for path in real])
-    scored_split, experiments = Split.HOLDOUT if blind else Split(split), []
+    quick_recipe = QUICK.name if quick is True else quick or None
+    scored_split, ranked = Split.HOLDOUT if blind else Split(split), []
     for key, axis in axes.items():
-        frame = ScoredScenes.of(target, key, scored_split, axis)
+        frames = [ScoredScenes.of(target, key, scored_split, axis)]
+        if key in counterparts:
+            frames.append(ScoredScenes.of(target, key, scored_split, axis, counterparts[key]))
         dataset = EMMADataset.of_task(release, key, "all")
-        reals = (
-            [ScoredScenes.of(target, key, scored_split, axis, counterparts[key])]
-            if key in counterparts
-            else []
-        )
-        experiments.append(Experiment(dataset, frame.protocol, [frame, *reals], seed))
-        for other in frame.plan.folds if secondary and not blind and not protocol else ():
-            if not (beside := ScoredScenes.of(target, key, scored_split, other)).is_primary:
-                experiments.append(Experiment(dataset, beside.protocol, [beside], seed, is_secondary=True))
-        for other_seed in () if blind else sorted(set(extra_seeds) - {seed}):
-            experiments.append(Experiment(dataset, frame.protocol, [frame], other_seed))
-    if quick:
-        quick = quick if isinstance(quick, str) else QUICK.name
-        experiments = [replace(item, quick_recipe=quick) for item in experiments]
+        ranked.append(Experiment(dataset, frames[0].protocol, frames, seed, quick_recipe))
 
     loaded = load_for(backbone, scheduler)
     if not loaded.is_recorded:
         _require_arrays(release, counterparts)
-    identity = loaded.identify(
-        target.stored.fingerprint_schemes if isinstance(target.stored, BlindManifest) else []
-    )
+    schemes = target.stored.fingerprint_schemes if isinstance(target.stored, BlindManifest) else []
+    identity = loaded.identify(schemes)
     with Resources(cache, batch_size, jobs, scheduler, progress).open(loaded) as (encoder, pool):
         platform, files = encoder.platform | {"batch_size": str(batch_size)}, {}
-        experiments = without_unfit_twins(experiments, encoder, named)
+        ranked = without_unfit_twins(ranked, encoder, named)
+        run = frozen_run(ranked[0].frames[0], identity, platform, seed)
         if probes:
-            probed = [item for item in experiments if not item.is_secondary and item.seed == seed]
-            files[PROBES_FILE] = probe_table.serialize(run_probes(probed, probes, encoder, pool, progress))
-        if probes and probes.only:
-            run = empty_run(experiments[0].frames[0], identity, platform, seed)
-        else:
-            run = _ranked_run(fit_folds(experiments, encoder, pool, progress), identity, platform, seed)
-        cost = encoder.cost(experiments[0].dataset)
-    marks = {"quick": True, "fitting_recipe": quick} if quick else {}
+            files[PROBES_FILE] = probe_table.serialize(run_probes(ranked, probes, encoder, pool, progress))
+        if not (probes and probes.only):
+            other_axes = _on_other_axes(ranked) if secondary and not blind and not protocol else []
+            other_seeds = [] if blind else _with_seeds(ranked, sorted(set(extra_seeds) - {seed}))
+            outcomes = fit_folds([*ranked, *other_axes, *other_seeds], encoder, pool, progress)
+            run = with_predictions(run, _bundles(outcomes, ranked), _bundles(outcomes, other_axes))
+            if other_seeds:
+                run = run.adding({}, seed_scores=_seed_scores(outcomes, [*ranked, *other_seeds]))
+        cost = encoder.cost(ranked[0].dataset)
+    marks = {"quick": True, "fitting_recipe": quick_recipe} if quick else {}
     return run.adding(files, training_step=training_step, **asdict(cost), **marks)
 
 
-def _ranked_run(
-    outcomes: Sequence[Outcome], identity: BackboneIdentity, platform: dict[str, str], seed: int
-) -> Run:
-    ranked = [item for item in outcomes if not item.experiment.is_secondary]
-    return build_run(
-        [item.bundle for item in ranked if item.experiment.seed == seed],
-        [item.bundle for item in outcomes if item.experiment.is_secondary],
-        identity,
-        platform,
-        seed,
-        _seed_scores([item for item in ranked if not item.frame.is_real]),
-    )
+def _on_other_axes(ranked: Sequence[Experiment]) -> list[Experiment]:
+    """The same tasks under the axes that are reported but not ranked."""
+    experiments = []
+    for item in ranked:
+        first = item.frames[0]
+        for frame in (replace(first, axis=axis) for axis in first.plan.folds if axis != first.axis):
+            experiments.append(replace(item, protocol=frame.protocol, frames=[frame]))
+    return experiments
 
 
-def _seed_scores(outcomes: Sequence[Outcome]) -> dict[str, dict[int, float]]:
-    seeds = dict.fromkeys(item.experiment.seed for item in outcomes)
+def _with_seeds(ranked: Sequence[Experiment], seeds: Sequence[int]) -> list[Experiment]:
+    return [replace(item, frames=item.frames[:1], seed=seed) for seed in seeds for item in ranked]
+
+
+def _bundles(outcomes: Sequence[Outcome], experiments: Sequence[Experiment]) -> list[Bundle]:
+    return [item.bundle for item in outcomes if item.experiment in experiments]
+
+
+def _seed_scores(
+    outcomes: Sequence[Outcome], experiments: Sequence[Experiment]
+) -> dict[str, dict[int, float]]:
+    """Each task's score, and `ood_avg`, by seed."""
     by_name: dict[str, dict[int, float]] = {}
-    for seed in seeds if len(seeds) > 1 else ():
-        scored = [score(*item.bundle) for item in outcomes if item.experiment.seed == seed]
-        values = {str(item.frame.task.key): item.result.score for item in scored}
+    for seed in dict.fromkeys(item.seed for item in experiments):
+        bundles = _bundles(outcomes, [item for item in experiments if item.seed == seed])
+        scored = [score(frame, predictions) for frame, predictions in bundles if not frame.is_real]
+        for item in scored:
+            by_name.setdefault(str(item.frame.task.key), {})[seed] = item.result.score
         if (mean := average(scored)) and covers_average(scored):
-            values["ood_avg"] = mean.value
-        for name, value in values.items():
-            by_name.setdefault(name, {})[seed] = value
+            by_name.setdefault("ood_avg", {})[seed] = mean.value
     return by_name
 
 
@@ -189,11 +203,8 @@ def _choose_axes(
     own = {axis for plan in plans.values() for axis in plan.folds}
     if isinstance(protocol, Mapping):
         named = {task_named(key): axis_named(axis, own) if axis else None for key, axis in protocol.items()}
-        keys = {
-            key
-            for name in tasks
-            for key in ([task_named(name)] if name in named else _keys_named(release, name))
-        }
+        keys = {task_named(name) for name in tasks if name in named}
+        keys |= {key for name in tasks if name not in named for key in _keys_named(release, name)}
         return {key: named.get(key) for key in sorted(keys or plans, key=task_order)}
     axis = axis_named(protocol, own) if protocol else None
     keys = {key for name in tasks for key in _keys_named(release, name)}
@@ -214,10 +225,8 @@ def _match_counterparts(release: Release, keys: list[str], reals: list[Release])
     for real in reals:
         shared = [key for key in keys if task_of(key) in real.manifest.tasks]
         if not shared:
-            raise InvalidInputError(
-                f"{real.folder} has {', '.join(real.manifest.tasks) or 'no task'}, "
-                "which this run does not evaluate."
-            )
+            theirs = ", ".join(real.manifest.tasks) or "no task"
+            raise InvalidInputError(f"{real.folder} has {theirs}, which this run does not evaluate.")
         # Where none names it, the first one's refusal says what to set.
         for task in [key for key in shared if names(key, real)] or shared[:1]:
             if matched.setdefault(task, real) is not real:
@@ -237,3 +246,50 @@ def _require_arrays(release: Release, counterparts: Mapping[str, Release]) -> No
                 f"{real.folder} does not state its array, and the gap on {task} holds only for "
                 f"{ours.array.name}. Import it again with --spacing."
             )
+
+
+def write_embeddings(
+    backbone: Any, data: Data, output: StrPath, layers: Sequence[str] = (), resources: Resources | None = None
+) -> EmbeddingsManifest:
+    """Encode a release, and write a Parquet file per dataset to the folder `output`.
+
+    A row holds one layer of one scene. `layers` names them, or is `all`; with none, the ranked one is
+    written. A wideband scene gets the mean of its grid.
+    """
+    release = open_scorable(data)
+    EmbeddingsManifest.layout.check(Path(output))
+    resources = resources or Resources()
+    loaded = load_for(backbone, resources.scheduler)
+    datasets = {view.dataset_id: view for view in EMMADataset.each_of(release)}
+    with resources.open(loaded) as (encoder, _):
+        for name in encoder.unfit_twins(list(datasets.values())):
+            del datasets[name]
+        wanted = {name: encoder.layers(dataset, layers) for name, dataset in datasets.items()}
+        encoder.encode(list(datasets.values()))
+        manifest = EmbeddingsManifest(
+            data_release_hash=release.content_hash,
+            backbone=loaded.identity,
+            platform=encoder.platform,
+            files={name: f"{name}.parquet" for name in datasets},
+            widths={
+                name: {layer: encoder.embeddings(dataset, layer).width for layer in wanted[name]}
+                for name, dataset in datasets.items()
+            },
+        )
+        with EmbeddingsManifest.layout.replace(output, [release.folder]) as staging:
+            for name, dataset in datasets.items():
+                _write(staging / manifest.files[name], dataset, wanted[name], encoder)
+            manifest.save(staging)
+    return manifest
+
+
+def _write(path: Path, dataset: EMMADataset, layers: list[str], encoder: Encoder) -> None:
+    with pq.ParquetWriter(path, _SCHEMA) as writer:
+        for layer in layers:
+            for split in dataset.splits:
+                scenes = dataset.select(dataset.in_split(split))
+                for start in range(0, len(scenes), _BLOCK_SCENES):
+                    block = scenes.select(slice(start, start + _BLOCK_SCENES))
+                    rows = list(encoder.embeddings(block, layer).load().astype(np.float32))
+                    columns = [block.scene_ids, rows, [split.value] * len(rows), [layer] * len(rows)]
+                    writer.write_table(pa.table(columns, schema=_SCHEMA))

@@ -1,22 +1,28 @@
 """The specification's one-task interface to the harness."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from emma.backbones.encoding import describe_platform
 from emma.backbones.loading import load_backbone
-from emma.datasets.dataset import Data, EMMADataset, open_data
-from emma.errors import FoldError
-from emma.harness.evaluation import require_public
-from emma.harness.folds import Experiment, Resources
-from emma.harness.runs import build_run
+from emma.datasets.dataset import Data, EMMADataset
+from emma.errors import FoldError, PredictionSchemaError
+from emma.files import write_atomic
+from emma.harness.evaluation import open_scorable, require_public
+from emma.harness.folds import Experiment, Resources, fit_folds
+from emma.harness.runs import bundle_set, checked_bytes, frozen_run, to_predictions, with_predictions
 from emma.metrics import Aggregator, OODAvg
+from emma.metrics.base import as_array
+from emma.outputs import require_replaceable
 from emma.parallel import Progress, silent
 from emma.primitives import Split
 from emma.readout.backbone import FrozenBackbone
-from emma.schemas.run import RunManifest
+from emma.schemas.run import BundleSet, PredictionBundle, RunManifest, bundle_hashes
+from emma.schemas.task import task_named
+from emma.scoring.bundles import describe
 from emma.scoring.frame import ScoredScenes
 from emma.tasks.base import Task
 from emma.tasks.protocols import LeaveOneGroupOut, OODProtocol
@@ -46,26 +52,25 @@ class EvalRun:
         return self.frame.scene_ids.tolist() if self.frame else []
 
 
-class ProtocolRunner:
+@dataclass(kw_only=True, eq=False)
+class _Settings:
+    seed: int = 0
+    cache: bool = True
+    jobs: int | None = None
+    progress: Progress = silent
+
+
+@dataclass(eq=False)
+class ProtocolRunner(_Settings):
     """Fits and scores a head for each fold of a protocol. `aggregator` joins their scores into `ood_avg`.
 
-    The keyword arguments are those of `evaluate`.
+    The keywords `seed`, `cache`, `jobs` and `progress` are those of `evaluate`.
     """
 
-    def __init__(
-        self,
-        backbone: FrozenBackbone,
-        task: Task,
-        protocol: OODProtocol,
-        aggregator: Aggregator,
-        *,
-        seed: int = 0,
-        cache: bool = True,
-        jobs: int | None = None,
-        progress: Progress = silent,
-    ) -> None:
-        self.backbone, self.task, self.protocol, self.aggregator = backbone, task, protocol, aggregator
-        self.seed, self.cache, self.jobs, self.progress = seed, cache, jobs, progress
+    backbone: FrozenBackbone
+    task: Task
+    protocol: OODProtocol
+    aggregator: Aggregator
 
     def run(self, dataset: EMMADataset) -> EvalRun:
         """Fit on the dataset's train scenes and score its dev scenes, so open it with split "all".
@@ -93,53 +98,73 @@ class ProtocolRunner:
                 )
         frame = replace(frame, scenes=scored.select(np.argsort(scored.scene_ids)))
         backbone = load_backbone(self.backbone)
+        experiment = Experiment(dataset, protocol, [frame], self.seed)
         resources = Resources(self.cache, jobs=self.jobs, progress=self.progress)
-        (outcome,) = resources.fit_folds([Experiment(dataset, protocol, [frame], self.seed)], backbone)
-        manifest = build_run(
-            [outcome.bundle], [], backbone.identity, describe_platform(backbone), self.seed
-        ).manifest
-        assert manifest.scores is not None
+        with resources.open(backbone) as (encoder, pool):
+            (outcome,) = fit_folds([experiment], encoder, pool, self.progress)
+        run = frozen_run(frame, backbone.identity, describe_platform(backbone), self.seed)
+        manifest = with_predictions(run, [outcome.bundle]).manifest
         predictions = {fold: torch.from_numpy(values) for fold, values in outcome.decisions.items()}
-        return EvalRun(
-            predictions,
-            manifest.scores.results[frame.task.key].folds,
-            manifest,
-            aggregator=self.aggregator,
-            frame=frame,
-        )
+        folds = manifest.all_results[frame.task.key].folds
+        return EvalRun(predictions, folds, manifest, aggregator=self.aggregator, frame=frame)
 
 
-class Evaluator:
+@dataclass(eq=False)
+class Evaluator(_Settings):
     """Scores a frozen backbone on one task, holding out each group of the protocol in turn.
 
     `data` is a release folder, and defaults to `EMMA_DATA`. The holdout raises HoldoutAccessError. The other
-    keyword arguments are those of `evaluate`.
+    keywords are those of `ProtocolRunner`.
     """
 
-    def __init__(
-        self,
-        backbone: FrozenBackbone,
-        task: Task,
-        protocol: OODProtocol,
-        split: Split = Split.DEV,
-        *,
-        data: Data = None,
-        seed: int = 0,
-        cache: bool = True,
-        jobs: int | None = None,
-        progress: Progress = silent,
-    ) -> None:
-        require_public(Split(split))
-        self.backbone, self.task, self.protocol, self.split = backbone, task, protocol, Split(split)
-        self.data, self.seed, self.cache, self.jobs, self.progress = data, seed, cache, jobs, progress
+    backbone: FrozenBackbone
+    task: Task
+    protocol: OODProtocol
+    split: Split = Split.DEV
+    data: Data = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.split = Split(self.split)
+        require_public(self.split)
 
     def run(self) -> EvalRun:
         """Encode the task's dataset, fit a head for each fold, and score it on the group it never saw."""
-        release = open_data(self.data)
-        require_public(self.split, release)
-        frame = ScoredScenes.of(release, self.task, self.split, self.protocol.axis)
+        frame = ScoredScenes.of(open_scorable(self.data), self.task, self.split, self.protocol.axis)
         runner = ProtocolRunner(
             self.backbone, self.task, self.protocol, frame.anchors,
             seed=self.seed, cache=self.cache, jobs=self.jobs, progress=self.progress,
         )  # fmt: skip
         return runner.run(frame.all_scenes())
+
+
+class PredictionWriter:
+    """Writes one task's predictions at a time into the folder `output_dir`.
+
+    Its `bundles.json` keeps listing the earlier tasks that have the same backbone, release, split and seed.
+    """
+
+    def __init__(self, output_dir: str) -> None:
+        self.output_dir = Path(output_dir)
+
+    def write(self, run: EvalRun, task_id: str) -> PredictionBundle:
+        """Write the run's predictions as the task's bundle, and return its record with its path."""
+        if run.frame is None or task_named(task_id) not in (run.frame.task.id, run.frame.task.key):
+            raise PredictionSchemaError(f"This run holds no predictions of {task_id} from an Evaluator.")
+        decisions = {fold: as_array(values) for fold, values in run.predictions.items()}
+        data = checked_bytes(run.frame, to_predictions(run.frame, decisions))
+        bundle = describe(run.frame, data, f"{run.frame.task.key}.parquet")
+        update = {"bundles": [bundle], "prediction_bundle_hashes": bundle_hashes([bundle])}
+        manifest = run.run_manifest.model_copy(update=update)
+        manifest.run_id = manifest.compute_id()
+        listing = self.output_dir / BundleSet.layout.manifest
+        earlier = BundleSet.load(listing).runs if listing.exists() else []
+        kept = [
+            old
+            for old in earlier
+            if not old.clash_with(manifest) and bundle.task_id not in old.prediction_bundle_hashes
+        ]
+        for path in (self.output_dir / bundle.rows, listing):
+            require_replaceable(path, manifest=listing)
+        write_atomic(self.output_dir / bundle.rows, data)
+        bundle_set([*kept, manifest]).save(self.output_dir)
+        return replace(bundle, rows=str(self.output_dir / bundle.rows))

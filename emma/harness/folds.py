@@ -1,23 +1,27 @@
-"""Folds as jobs: who is fitted on what, the guards on that, and the fitting of one head."""
+"""Folds: who is fitted on what and the guards on that, for EMMA's heads and for models trained outside."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
+from torch.utils.data import Dataset
 
 from emma.backbones.backbone import Backbone
 from emma.backbones.cache import Embeddings
 from emma.backbones.encoding import BATCH_SIZE, Encoder
-from emma.datasets.dataset import EMMADataset
-from emma.errors import FoldError
-from emma.harness.runs import to_predictions
+from emma.cells.names import Names
+from emma.datasets.dataset import Data, EMMADataset
+from emma.errors import FoldError, UnknownTaskError, suggest
+from emma.harness.runs import open_public, to_predictions
 from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.parallel import Pool, Progress, silent
+from emma.primitives import Split
 from emma.readout.interface import Readout
 from emma.readout.recipes import fitting_recipe
-from emma.scoring.bundles import Predictions
+from emma.scoring.bundles import Bundle
 from emma.scoring.frame import ScoredScenes
 from emma.scoring.scorer import recording_units
 from emma.tasks.base import Task
@@ -27,7 +31,7 @@ Decisions = dict[str, Array]
 """What each fold's head decided for each of a frame's scenes."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Experiment:
     """One task under one protocol and seed, for which a head is fitted per fold."""
 
@@ -37,8 +41,6 @@ class Experiment:
     frames: Sequence[ScoredScenes]
     """The scenes to predict. The first are the release's own, and any others a real counterpart's."""
     seed: int
-    is_secondary: bool = False
-    """Whether it holds out another axis than the task's ranked one, and so is reported but not ranked."""
     quick_recipe: str | None = None
     """The name of the closed-form recipe that stands in for the release's own, if one does."""
 
@@ -66,11 +68,8 @@ class Experiment:
             name = f"{task.key}, fold {fold}"
             if len(fitted) < 2:
                 # An import's column `group` stands for whichever built-in axis the task holds out.
-                axis = (
-                    "group"
-                    if not frame.plan.withheld and labelled.entry.group_column(frame.axis) == "group"
-                    else frame.axis
-                )
+                by_group = not frame.plan.withheld and labelled.entry.group_column(frame.axis) == "group"
+                axis = "group" if by_group else frame.axis
                 raise FoldError(
                     f"{name}: nothing is left to fit on. The data needs training scenes from another {axis}."
                 )
@@ -102,44 +101,51 @@ def one_torch_thread() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
+class Side:
+    """What a head is given of some scenes. Only those that it is fitted on have `targets` and `units`."""
+
+    features: Embeddings
+    prompts: Array | None
+    targets: Any = None
+    units: Array | None = None
+
+    @classmethod
+    def for_fitting(cls, task: Task, scenes: EMMADataset, features: Embeddings) -> "Side":
+        return cls(features, task.prompts(scenes), task.targets(scenes), recording_units(scenes))
+
+
+@dataclass(frozen=True)
 class _FoldJob:
     place: tuple[int, str]
     """The experiment's number, and the fold."""
     task: Task
     seed: int
-    features: Embeddings
-    targets: Array
-    prompts: Array | None
-    units: Array | None
-    queries: Sequence[tuple[Embeddings, Array | None]]
+    training: Side
+    queries: Sequence[Side]
 
     def run(self) -> tuple[tuple[int, str], list[Array]]:
+        side = self.training
         with one_torch_thread():
-            head = Readout(self.task).fit(
-                self.features.for_readout(), self.targets, self.units, self.seed, prompts=self.prompts
-            )
-            return self.place, [head.predict(own.for_readout(), prompts) for own, prompts in self.queries]
+            features = side.features.for_readout()
+            head = Readout(self.task).fit(features, side.targets, side.units, self.seed, prompts=side.prompts)
+            return self.place, [head.predict(own.features.for_readout(), own.prompts) for own in self.queries]
 
 
 def _jobs(
     number: int, experiment: Experiment, sides: dict[str, EMMADataset], encoder: Encoder
 ) -> Iterator[_FoldJob]:
-    task = experiment.task
-    queries = [(encoder.embeddings(frame.scenes), task.prompts(frame.scenes)) for frame in experiment.frames]
+    task, frames = experiment.task, experiment.frames
+    queries = [Side(encoder.embeddings(frame.scenes), task.prompts(frame.scenes)) for frame in frames]
     for fold, fitted in sides.items():
-        features = encoder.embeddings(fitted)
-        for frame, (query, _) in zip(experiment.frames, queries, strict=True):
-            if query.width != features.width:
+        training = Side.for_fitting(task, fitted, encoder.embeddings(fitted))
+        for frame, query in zip(frames, queries, strict=True):
+            if query.features.width != training.features.width:
                 raise FoldError(
-                    f"The backbone gives {query.width} features on {frame.scenes.dataset_id} "
-                    f"and {features.width} on "
-                    f"{fitted.dataset_id}. Pool to one width, or pass --input antennas={fitted.entry.num_rx} "
-                    f"--input samples={fitted.entry.samples}."
+                    f"The backbone gives {query.features.width} features on {frame.scenes.dataset_id} and "
+                    f"{training.features.width} on {fitted.dataset_id}. Pool to one width, or pass "
+                    f"--input antennas={fitted.entry.num_rx} --input samples={fitted.entry.samples}."
                 )
-        units, seed = recording_units(fitted), experiment.seed_of(fold)
-        yield _FoldJob(
-            (number, fold), task, seed, features, task.targets(fitted), task.prompts(fitted), units, queries
-        )
+        yield _FoldJob((number, fold), task, experiment.seed_of(fold), training, queries)
 
 
 @dataclass(frozen=True)
@@ -151,7 +157,7 @@ class Outcome:
     decisions: Decisions
 
     @property
-    def bundle(self) -> tuple[ScoredScenes, Predictions]:
+    def bundle(self) -> Bundle:
         """The scenes, with the decisions as a bundle's cells."""
         frame = replace(self.frame, task=self.frame.task.changed(recipe=self.experiment.task.recipe))
         return frame, to_predictions(frame, self.decisions)
@@ -193,16 +199,6 @@ def fit_folds(
     ]
 
 
-def run_experiments(
-    experiments: Sequence[Experiment], encoder: Encoder, pool: Pool, progress: Progress
-) -> list[list[Decisions]]:
-    """`fit_folds`, as decisions by experiment and then by frame."""
-    outcomes = fit_folds(experiments, encoder, pool, progress)
-    return [
-        [item.decisions for item in outcomes if item.experiment is experiment] for experiment in experiments
-    ]
-
-
 @dataclass(frozen=True)
 class Resources:
     """How the work is done, none of which changes a score. The fields are those of `evaluate`."""
@@ -220,6 +216,65 @@ class Resources:
             with Encoder(backbone, pool, self.cache, self.batch_size, self.progress) as encoder:
                 yield encoder, pool
 
-    def fit_folds(self, experiments: Sequence[Experiment], backbone: Backbone) -> list[Outcome]:
-        with self.open(backbone) as (encoder, pool):
-            return fit_folds(experiments, encoder, pool, self.progress)
+
+class TrainingExamples(Dataset[tuple[torch.Tensor, torch.Tensor]]):
+    """Pairs of I/Q and target, for a DataLoader."""
+
+    def __init__(self, scenes: EMMADataset, targets: Array) -> None:
+        self.scenes, self.targets = scenes, torch.from_numpy(targets)
+        if self.targets.is_floating_point():
+            self.targets = self.targets.float()
+
+    def __len__(self) -> int:
+        return len(self.scenes)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+        return torch.from_numpy(self.scenes.iq(index)), self.targets[index]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One held-out group of a task. A model for it may learn from `train` and from nothing else."""
+
+    task: Task
+    """Its `classes` name the indices, and its `cells` turns indices or numbers into predictions."""
+    name: str
+    """The held-out group, and the value for the column `fold` in a file of predictions."""
+    train: EMMADataset
+    """The labelled scenes that EMMA would fit this fold's head on."""
+    test: EMMADataset
+    """The held-out group's dev scenes, with or without a label. Each needs a prediction."""
+    dev: EMMADataset
+    """The dev scenes of all groups. Predicting these in every fold also gives the in-distribution score."""
+
+    @property
+    def labels(self) -> Array:
+        """The label of each scene of `train` as it is stored: a number, a class's name, or JSON text."""
+        return self.task.references(self.train)
+
+    @property
+    def examples(self) -> TrainingExamples:
+        """`train` as pairs of float32 I/Q, shape (antennas, 2, N), and a target.
+
+        A target is a number in the label's unit, or one or more indices into `task.classes`, padded with -1.
+        For detection it has a row for each box: such an index, and then its four edges.
+        """
+        return TrainingExamples(self.train, self.task.targets(self.train))
+
+
+def task_folds(data: Data, task: str) -> list[Fold]:
+    """The folds on which a task is ranked, exactly as `evaluate` makes them.
+
+    Raises FoldError if a fold has fewer than two training scenes, scores a class that it is not trained on,
+    or has the same samples on both sides.
+    """
+    release = open_public(data)
+    tasks = release.manifest.tasks
+    if (key := Names(map(str, tasks)).find(task)) is None:
+        raise UnknownTaskError(f"{release.folder} has no task '{task}'. {suggest(task, tasks)}")
+    frame = ScoredScenes.of(release, key, Split.DEV)
+    sides = Experiment(frame.all_scenes(), frame.protocol, [frame], seed=0).training_sides()
+    return [
+        Fold(frame.task, name, train, frame.scenes.select(frame.held_out(name)), frame.scenes)
+        for name, train in sides.items()
+    ]

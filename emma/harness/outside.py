@@ -15,22 +15,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emma import __version__
 from emma.cells.names import Names, clean, column_name
 from emma.cells.numbers import Notation
 from emma.cells.parquet import FOOTER_LIMITS, UNREADABLE, read_records
 from emma.cells.sheets import Sheet
-from emma.datasets.dataset import Data, open_data
+from emma.datasets.dataset import Data
 from emma.datasets.release import Release
-from emma.errors import HoldoutAccessError, InvalidInputError, PredictionSchemaError, UsageError, suggest
-from emma.files import StrPath, read_limited, write_atomic
+from emma.errors import InvalidInputError, PredictionSchemaError, UsageError, suggest
+from emma.files import StrPath, read_limited
+from emma.harness.runs import empty_run, open_public, save_bundles
 from emma.outputs import require_apart
 from emma.primitives import Split
-from emma.schemas.release import DataReleaseManifest
-from emma.schemas.run import TRAINED_REGIMES, BundleSet, Regime, RunManifest
+from emma.schemas.run import TRAINED_REGIMES, BundleSet, Regime, bundle_hashes
 from emma.schemas.task import task_order
 from emma.scoring import bundles
-from emma.scoring.bundles import MAX_FILE_BYTES, Faults, Predictions
+from emma.scoring.bundles import MAX_FILE_BYTES, Bundle, Faults
 from emma.scoring.frame import Coverage, ScoredScenes
 from emma.scoring.scorer import score_all
 from emma.targets.classes import ClassTarget
@@ -63,17 +62,6 @@ class PredictionFile(NamedTuple):
     rows: list[PredictionRow]
     folds: Notation
     predictions: Notation
-
-
-def open_public(data: Data) -> Release:
-    """Open a release, and refuse a blind pack or a vault."""
-    release = open_data(data)
-    if not isinstance(release.stored, DataReleaseManifest):
-        raise HoldoutAccessError(
-            f"{release.folder} holds a holdout, which scores frozen backbones only. A model that you train "
-            "yourself is scored on dev scenes, so give the public release."
-        )
-    return release
 
 
 def write_predictions(
@@ -112,28 +100,17 @@ def write_predictions(
                 parsed.append((frame, columns))
     faults.raise_any()
     scores = score_all(parsed)
-    run = RunManifest.build(
-        model_provenance=name or f"A {regime} model",
-        data_release_hash=release.content_hash,
-        prediction_bundle_hashes={str(item.task_id): item.prediction_bundle_hash for item in files},
-        task_metrics={str(task): result.score for task, result in scores.results.items()},
-        seed=0,
-        harness_version=__version__,
-        version=release.manifest.version,
-        generators=release.generators,
+    provenance = name or f"A {regime} model"
+    run = empty_run(
+        release, model_provenance=provenance, seed=0, regime=regime, parameters=parameters
+    ).adding(
+        {},
         bundles=list(files),
+        prediction_bundle_hashes=bundle_hashes(files),
         scores=scores,
-        hash_scheme="run-2",
-        regime=regime,
-        parameters=parameters,
+        task_metrics=scores.task_metrics,
     )
-    run.run_id = run.compute_id()
-    written = BundleSet(prediction_bundles=run.bundles, data_release_hash=release.content_hash, runs=[run])
-    with BundleSet.layout.replace(output) as staging:
-        for bundle, content in files.items():
-            write_atomic(staging / bundle.rows, content)
-        written.save(staging)
-    return written
+    return save_bundles([run.manifest], {bundle.rows: content for bundle, content in files.items()}, output)
 
 
 def _task_files(source: Path, release: Release) -> dict[str, Path]:
@@ -159,9 +136,7 @@ def _task_files(source: Path, release: Release) -> dict[str, Path]:
     return {key: found[key] for key in sorted(found, key=task_order)}
 
 
-def _read(
-    frame: ScoredScenes, path: Path, partial: bool, faults: Faults
-) -> tuple[ScoredScenes, Predictions] | None:
+def _read(frame: ScoredScenes, path: Path, partial: bool, faults: Faults) -> Bundle | None:
     """The frame with the file's coverage, and its columns; None if `faults` has grown."""
     before = len(faults.messages)
     try:
@@ -201,10 +176,8 @@ def _by_fold(frame: ScoredScenes, file: PredictionFile, path: Path, faults: Faul
         counts[fault] += 1
         first.setdefault(fault, f"On {row.where}, {detail}")
 
-    known_folds, dataset = (
-        ", ".join(frame.folds)[:300],
-        f"{frame.scenes.dataset_id} in {frame.release.folder}",
-    )
+    known_folds = ", ".join(frame.folds)[:300]
+    dataset = f"{frame.scenes.dataset_id} in {frame.release.folder}"
     for row in file.rows:
         scene, fold = scenes.find(row.scene_id), folds.find(row.fold)
         if fold is None:
@@ -224,9 +197,8 @@ def _by_fold(frame: ScoredScenes, file: PredictionFile, path: Path, faults: Faul
     for column, names in (("scene_id", scenes), ("fold", folds), ("prediction", classes)):
         if pairs := [f"'{text}' as '{name}'" for text, name in names.respelled.items()]:
             more = f", and {len(pairs) - 3:,} more" if pairs[3:] else ""
-            log.warning(
-                "%s: spellings of %s are taken as one: %s%s.", path, column, ", ".join(pairs[:3]), more
-            )
+            shown = ", ".join(pairs[:3]) + more
+            log.warning("%s: spellings of %s are taken as one: %s.", path, column, shown)
     return cells
 
 

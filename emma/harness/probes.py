@@ -7,17 +7,16 @@ from statistics import fmean
 
 import numpy as np
 
-from emma.backbones.cache import Embeddings
 from emma.backbones.encoding import Encoder
 from emma.errors import UsageError, suggest
-from emma.harness.folds import Experiment, one_torch_thread
+from emma.harness.folds import Experiment, Side, one_torch_thread
 from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.parallel import Pool, Progress
 from emma.readout.interface import HEADS, Readout
 from emma.readout.probe_heads import NEIGHBOURS
 from emma.scoring.probe_table import ProbeResult
-from emma.scoring.scorer import labelled, recording_units
+from emma.scoring.scorer import labelled
 from emma.tasks.base import Task
 from emma.tasks.measures import measure
 
@@ -76,68 +75,48 @@ def shot_numbers(task: Task, targets: Array, fold: str, repeat: int, release_has
 
 
 @dataclass(frozen=True)
-class _Side:
-    features: Embeddings
-    prompts: Array | None
-    labels: Array
-    """Targets on the training side, and references on the scored one."""
-
-
-@dataclass(frozen=True)
 class _ProbeJob:
     task: Task
     layer: str
     fold: str
     release_hash: str
     seed: int
-    training: _Side
-    units: Array | None
-    scored: _Side
+    training: Side
+    scored: Side
+    references: Array
     settings: Sequence[_Setting]
 
     def run(self) -> dict[tuple[str, str, _Setting], float]:
-        task, targets = self.task, self.training.labels
-        fitted, queried = self.training.features.for_readout(), self.scored.features.for_readout()
+        task, side = self.task, self.training
+        fitted, queried = side.features.for_readout(), self.scored.features.for_readout()
         scores = {}
         for head, shots, repeat in self.settings:
-            rows = shot_numbers(task, targets, self.fold, repeat, self.release_hash) <= (
-                shots or len(targets)
-            )
-            units, prompts = (None if a is None else a[rows] for a in (self.units, self.training.prompts))
+            numbers = shot_numbers(task, side.targets, self.fold, repeat, self.release_hash)
+            rows = numbers <= (shots or len(numbers))
+            units, prompts = (None if own is None else own[rows] for own in (side.units, side.prompts))
             readout = Readout(task, head, min(shots or NEIGHBOURS, NEIGHBOURS))
             with one_torch_thread():
                 # Scaling needs no label, so it uses the whole training side: two shots give no deviation.
                 own = readout.fit(
-                    fitted[rows], targets[rows], units, self.seed, prompts=prompts, scaled_by=fitted
+                    fitted[rows], side.targets[rows], units, self.seed, prompts=prompts, scaled_by=fitted
                 )
                 decisions = own.predict(queried, self.scored.prompts)
-            score = measure(task, task.cells(decisions), self.scored.labels).of()
+            score = measure(task, task.cells(decisions), self.references).of()
             scores[task.key, self.layer, (head, shots, repeat)] = score
         return scores
 
 
 def _jobs(experiment: Experiment, probes: Probes, encoder: Encoder) -> Iterator[_ProbeJob]:
     task, frame = experiment.task, experiment.frames[0]
-    scenes = labelled(frame, {})[0]
+    scenes, release_hash = labelled(frame, {})[0], frame.release.content_hash
     for fold, fitted in experiment.training_sides().items():
         if not len(scored := scenes.select(frame.protocol.scored(scenes, fold))):
             continue
-        taught, asked = (
-            (task.prompts(fitted), task.targets(fitted)),
-            (task.prompts(scored), frame.protocol.truth(task.references(scored), fold)),
-        )
+        seed, truth = experiment.seed_of(fold), frame.protocol.truth(task.references(scored), fold)
         for layer in encoder.layers(experiment.dataset, probes.layers):
-            yield _ProbeJob(
-                task,
-                layer,
-                fold,
-                frame.release.content_hash,
-                experiment.seed_of(fold),
-                _Side(encoder.embeddings(fitted, layer), *taught),
-                recording_units(fitted),
-                _Side(encoder.embeddings(scored, layer), *asked),
-                probes.settings,
-            )
+            training = Side.for_fitting(task, fitted, encoder.embeddings(fitted, layer))
+            asked = Side(encoder.embeddings(scored, layer), task.prompts(scored))
+            yield _ProbeJob(task, layer, fold, release_hash, seed, training, asked, truth, probes.settings)
 
 
 def run_probes(
@@ -148,10 +127,9 @@ def run_probes(
     total = sum(len(item.training_sides()) * len(layers[item.task.key]) for item in experiments)
     encoder.encode([view for item in experiments for view in (item.dataset, item.frames[0].scenes)])
     by_fold: dict[tuple[str, str, _Setting], list[float]] = {}
+    jobs = (job for item in experiments for job in _jobs(item, probes, encoder))
     with progress("Fitting probes", total) as advance:
-        for _, scores in pool.map(
-            _ProbeJob.run, (job for item in experiments for job in _jobs(item, probes, encoder))
-        ):
+        for _, scores in pool.map(_ProbeJob.run, jobs):
             for place, score in scores.items():
                 by_fold.setdefault(place, []).append(score)
             advance(1)
@@ -161,7 +139,6 @@ def run_probes(
         for layer, (head, shots, repeat) in product(layers[key], probes.settings):
             score = fmean(by_fold[key, layer, (head, shots, repeat)])
             name = item.task.recipe.name if head == "recipe" else head
-            results.append(
-                ProbeResult(frame.key, name, layer, shots, repeat, score, frame.anchors.normalize(score))
-            )
+            normalized = frame.anchors.normalize(score)
+            results.append(ProbeResult(frame.key, name, layer, shots, repeat, score, normalized))
     return results

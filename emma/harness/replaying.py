@@ -8,13 +8,12 @@ from emma.backbones.backbone import Backbone
 from emma.backbones.encoding import BATCH_SIZE, describe_platform
 from emma.backbones.loading import load_as_recorded
 from emma.backbones.spec import BackboneSource
-from emma.datasets.dataset import Data, open_data
+from emma.datasets.dataset import Data
 from emma.datasets.release import Release
 from emma.errors import BackboneError, HoldoutAccessError, IntegrityError, InvalidInputError
 from emma.files import StrPath
-from emma.harness.evaluation import evaluate, require_public
-from emma.harness.runs import Run
-from emma.harness.writer import require_bundles
+from emma.harness.evaluation import evaluate, open_scorable
+from emma.harness.runs import Run, require_bundles
 from emma.hashing import short
 from emma.parallel import Progress, silent
 from emma.primitives import Split
@@ -57,8 +56,7 @@ def replay(
             f"{subject} holds {first.regime} predictions. They were made outside EMMA, so there is no "
             "encoding or fitting to replay; `emma rescore` checks their scores."
         )
-    release = open_data(data)
-    require_public(Split.DEV, release)
+    release = open_scorable(data)
     if release.content_hash != first.data_release_hash:
         raise IntegrityError(f"{subject} was made on another release than {release.folder}.")
     if (first.split is Split.HOLDOUT) != (blind is not None):
@@ -89,7 +87,7 @@ def replay(
             seed=first.seed,
             protocol=axes,
             real=counterparts,
-            blind=blind,
+            blind=scored if blind else None,
             cache=False,
             batch_size=int(first.platform.get("batch_size", BATCH_SIZE)),
             jobs=jobs,
@@ -132,15 +130,11 @@ def _save(record: ReplayLog, output: StrPath | None) -> None:
 def _compare(
     record: ReplayLog, recorded: Sequence[LoadedBundle], runs: Sequence[RunManifest], again: Run
 ) -> None:
-    fresh = {
-        (bundle.task_id, bundle.real_release_hash): again.files[bundle.rows]
-        for bundle in again.manifest.bundles
-    }
+    fresh = {(own.task_id, own.real_release_hash): again.files[own.rows] for own in again.manifest.bundles}
     differences = {}
     for item in recorded:
-        predictions = parse(
-            item.frame, fresh[item.bundle.task_id, item.bundle.real_release_hash], "replay", Faults()
-        )
+        data = fresh[item.bundle.task_id, item.bundle.real_release_hash]
+        predictions = parse(item.frame, data, "replay", Faults())
         assert predictions is not None
         differences[item.frame.key] = max(
             item.frame.task.target.difference(item.predictions[fold], predictions[fold])

@@ -1,20 +1,33 @@
-"""A finished run: its manifest and files, in memory and on disk."""
+"""A finished run, in memory and on disk, and the bundles that are taken from it. No torch."""
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from emma import __version__
-from emma.errors import PredictionSchemaError
+from emma.datasets.dataset import Data, open_data
+from emma.datasets.release import Release
+from emma.errors import HoldoutAccessError, InvalidInputError, PredictionSchemaError
 from emma.files import StrPath, write_atomic
 from emma.hashing import hash_bytes, short
 from emma.metrics.base import Array
 from emma.schemas.backbone import BackboneIdentity
-from emma.schemas.run import PROBES_FILE, RunManifest
-from emma.scoring import breakdowns, bundles, probe_table
-from emma.scoring.bundles import Faults, Predictions
+from emma.schemas.release import DataReleaseManifest
+from emma.schemas.run import PROBES_FILE, BundleSet, RunManifest, bundle_hashes
+from emma.schemas.task import task_order
+from emma.scoring import breakdowns, probe_table
+from emma.scoring.bundles import (
+    MAX_FILE_BYTES,
+    Bundle,
+    Faults,
+    Predictions,
+    describe,
+    parse,
+    read_bytes,
+    serialize,
+)
 from emma.scoring.frame import ScoredScenes
 from emma.scoring.probe_table import ProbeResult
 from emma.scoring.scorer import score, score_all
@@ -51,6 +64,17 @@ class Run:
             self.manifest.model_copy(update={"data_path": data_path}).save(staging)
 
 
+def open_public(data: Data) -> Release:
+    """Open a release, and refuse a blind pack or a vault."""
+    release = open_data(data)
+    if not isinstance(release.stored, DataReleaseManifest):
+        raise HoldoutAccessError(
+            f"{release.folder} holds a holdout, which scores frozen backbones only. A model that you train "
+            "yourself is scored on dev scenes, so give the public release."
+        )
+    return release
+
+
 def to_predictions(frame: ScoredScenes, decisions: Mapping[str, Array]) -> Predictions:
     """Each fold's numbers, or indices of classes or words, as the cells of a bundle."""
     try:
@@ -66,79 +90,131 @@ def checked_bytes(frame: ScoredScenes, predictions: Predictions) -> bytes:
             raise PredictionSchemaError(
                 f"{frame.key}: fold {fold} has shape {cells.shape} for {len(frame.scenes)} scenes."
             )
-    data, faults = bundles.serialize(frame, predictions), Faults()
-    bundles.parse(frame, data, frame.key, faults)
+    data, faults = serialize(frame, predictions), Faults()
+    parse(frame, data, frame.key, faults)
     faults.raise_any()
     return data
 
 
-def build_run(
-    main: Sequence[tuple[ScoredScenes, Predictions]],
-    secondary: Sequence[tuple[ScoredScenes, Predictions]],
-    identity: BackboneIdentity,
-    platform: dict[str, str],
-    seed: int,
-    seed_scores: dict[str, dict[int, float]] | None = None,
-) -> Run:
-    """Gather pairs of scenes and predictions into a run, and score them unless they are a blind pack's.
-
-    `main` has each task under its ranked axis, and any real counterparts; `secondary` has the other axes.
-    `seed_scores` are by task and then by seed.
-    """
-    first = main[0][0]
-    release = first.release
-    scores = None if release.is_blind else score_all(main)
-    files, records = {}, []
-    for frame, predictions in main:
-        name = f"{frame.key if frame.is_real else frame.task.key}.parquet"
-        files[name] = checked_bytes(frame, predictions)
-        records.append(bundles.describe(frame, files[name], name))
-    others = {f"{frame.key}.parquet": checked_bytes(frame, predictions) for frame, predictions in secondary}
-    if scores:
-        others[breakdowns.FILE] = breakdowns.serialize([*main, *secondary])
-    # A caller's own class may bring another head or score, so the run must not pass for the release's recipe.
-    own_classes = [
-        type(f.task).__name__ for f, _ in main if type(f.task) is not type(release.task(f.task.key))
-    ]
-    manifest = _bare_manifest(first, identity, platform, seed).model_copy(
-        update={
-            "prediction_bundle_hashes": {
-                str(b.task_id): b.prediction_bundle_hash for b in records if not b.real_release_hash
-            },
-            "task_metrics": {str(task): result.score for task, result in scores.results.items()}
-            if scores
-            else {},
-            "fitting_recipe": ", with ".join([release.manifest.fitting_recipe, *own_classes]),
-            "bundles": records,
-            "scores": scores,
-            "secondary": {frame.key: score(frame, predictions).result for frame, predictions in secondary},
-            "seed_scores": seed_scores or {},
-        }
-    )
-    return Run(manifest, files, release.folder).adding(others)
-
-
-def empty_run(frame: ScoredScenes, identity: BackboneIdentity, platform: dict[str, str], seed: int) -> Run:
-    """A run without predictions, for probes to be added to."""
-    return Run(_bare_manifest(frame, identity, platform, seed), {}, frame.release.folder)
-
-
-def _bare_manifest(
-    frame: ScoredScenes, identity: BackboneIdentity, platform: dict[str, str], seed: int
-) -> RunManifest:
-    options = "".join(f" {key}={value}" for key, value in sorted(identity.choices.items()))
-    return RunManifest(
-        model_provenance=f"{identity.name}{options} ({short(identity.fingerprint)})"[:2000],
-        data_release_hash=frame.release.content_hash,
+def empty_run(release: Release, **fields: Any) -> Run:
+    """A run on `release` without predictions. `fields` are those of its manifest that say who made it."""
+    manifest = RunManifest.build(
+        data_release_hash=release.content_hash,
         prediction_bundle_hashes={},
         task_metrics={},
-        seed=seed,
         harness_version=__version__,
-        version=frame.release.manifest.version,
+        version=release.manifest.version,
+        generators=release.generators,
+        hash_scheme="run-2",
+        **fields,
+    )
+    return Run(manifest, {}, release.folder)
+
+
+def frozen_run(frame: ScoredScenes, identity: BackboneIdentity, platform: dict[str, str], seed: int) -> Run:
+    """The `empty_run` of a frozen backbone, on the release and split of `frame`."""
+    options = "".join(f" {key}={value}" for key, value in sorted(identity.choices.items()))
+    return empty_run(
+        frame.release,
+        model_provenance=f"{identity.name}{options} ({short(identity.fingerprint)})"[:2000],
+        seed=seed,
         split=frame.split,
-        generators=frame.release.generators,
         backbone=identity,
         fitting_recipe=frame.release.manifest.fitting_recipe,
         platform=platform,
-        hash_scheme="run-2",
     )
+
+
+def with_predictions(run: Run, main: Sequence[Bundle], secondary: Sequence[Bundle] = ()) -> Run:
+    """A frozen `run` with these bundles, which are scored unless they are a blind pack's.
+
+    `main` has each task under its ranked axis, and any real counterparts; `secondary` has the other axes.
+    """
+    release = main[0][0].release
+    scores = None if release.is_blind else score_all(main)
+    files, records, recipe = {}, [], release.manifest.fitting_recipe
+    for frame, predictions in main:
+        name = f"{frame.key if frame.is_real else frame.task.key}.parquet"
+        files[name] = checked_bytes(frame, predictions)
+        records.append(describe(frame, files[name], name))
+        # A caller's own class may bring another head or score, so it must not pass for the release's recipe.
+        if type(frame.task) is not type(release.task(frame.task.key)):
+            recipe += f", with {type(frame.task).__name__}"
+    others = {f"{frame.key}.parquet": checked_bytes(frame, predictions) for frame, predictions in secondary}
+    if scores:
+        others[breakdowns.FILE] = breakdowns.serialize([*main, *secondary])
+    return replace(run, files=files).adding(
+        others,
+        bundles=records,
+        prediction_bundle_hashes=bundle_hashes(records),
+        scores=scores,
+        task_metrics=scores.task_metrics if scores else {},
+        secondary={frame.key: score(frame, predictions).result for frame, predictions in secondary},
+        fitting_recipe=recipe,
+    )
+
+
+def bundle_set(runs: Sequence[RunManifest]) -> BundleSet:
+    runs = sorted(runs, key=lambda run: task_order(run.bundles[0].task_id))
+    bundles = sorted((bundle for run in runs for bundle in run.bundles), key=lambda b: task_order(b.task_id))
+    return BundleSet(
+        prediction_bundles=[bundle for bundle in bundles if not bundle.real_release_hash],
+        real_bundles=[bundle for bundle in bundles if bundle.real_release_hash],
+        data_release_hash=runs[0].data_release_hash,
+        runs=[run.repeatable() for run in runs],
+    )
+
+
+def save_bundles(
+    runs: Sequence[RunManifest], files: Mapping[str, bytes], output: StrPath, inputs: Sequence[StrPath] = ()
+) -> BundleSet:
+    """Write the bundles of `runs`, whose bytes are `files`, to a folder that is none of the `inputs`."""
+    bundles = bundle_set(runs)
+    with BundleSet.layout.replace(output, inputs) as staging:
+        for name, data in files.items():
+            write_atomic(staging / name, data)
+        bundles.save(staging)
+    return bundles
+
+
+def require_bundles(run: RunManifest, path: StrPath, action: str) -> None:
+    """Refuse a run that has only probes. `action` is the verb for the message."""
+    if not run.bundles:
+        raise InvalidInputError(
+            f"{path} holds only probes, so it has no predictions to {action}. "
+            "Run `emma eval` again without --probes-only."
+        )
+
+
+def write_bundles(runs: Sequence[StrPath], output: StrPath) -> BundleSet:
+    """Copy the predictions in one backbone's run folders to the folder `output`, for submission.
+
+    `eval` validated them, so only their hashes are checked. The runs must agree in release, split, regime,
+    backbone and seed, and no two may share a task.
+    """
+    if not runs:
+        raise InvalidInputError("No run was given to write bundles from.")
+    manifests: dict[str, RunManifest] = {}
+    owners: dict[str, StrPath] = {}
+    files, faults = {}, Faults()
+    for path in runs:
+        run, folder = RunManifest.open(path), RunManifest.layout.locate(path).parent
+        require_bundles(run, path, "write")
+        if run.quick:
+            raise InvalidInputError(
+                f"{path} is a quick look, and cannot be ranked. Run `emma eval` again without --quick."
+            )
+        if run.run_id in manifests:
+            continue
+        if clash := run.clash_with(next(iter(manifests.values()), run)):
+            raise InvalidInputError(
+                f"{path} and {runs[0]} differ in {clash}, so they cannot form one submission."
+            )
+        manifests[run.run_id] = run
+        for bundle in run.bundles:
+            if owners.setdefault(bundle.task_id, path) != path:
+                raise InvalidInputError(f"{path} and {owners[bundle.task_id]} both hold {bundle.task_id}.")
+            if (data := read_bytes(bundle, folder, MAX_FILE_BYTES, faults)) is not None:
+                files[bundle.rows] = data
+    faults.raise_any()
+    return save_bundles(list(manifests.values()), files, output, runs)

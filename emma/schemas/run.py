@@ -1,7 +1,7 @@
 """What an evaluation leaves behind, from a run to a submission."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
@@ -53,6 +53,11 @@ class PredictionBundle:
         """The axis. None if the bundle names none and its task is not built in: its release then decides."""
         spec = built_in_spec(self.task_id)
         return self.axis or (spec.ood_axis if spec else None)
+
+
+def bundle_hashes(bundles: Iterable[PredictionBundle]) -> dict[str, str]:
+    """A run's `prediction_bundle_hashes`, which leave out real counterparts."""
+    return {str(own.task_id): own.prediction_bundle_hash for own in bundles if not own.real_release_hash}
 
 
 class RunManifest(Manifest):
@@ -144,13 +149,12 @@ class RunManifest(Manifest):
     @property
     def is_consistent(self) -> bool:
         """Whether the id follows from the content, and the summary fields from the bundles and scores."""
-        hashes = {str(b.task_id): b.prediction_bundle_hash for b in self.bundles if not b.real_release_hash}
+        hashes = bundle_hashes(self.bundles)
         is_ours = all(
             re.fullmatch(_BUNDLES, bundle.rows) and bundle.split is self.split for bundle in self.bundles
         )
         if self.hash_scheme == "run-1" and self.scores:  # Its id does not cover the scores.
-            scores = {str(task): result.score for task, result in self.scores.results.items()}
-            is_ours &= self.scores.is_coherent and scores == self.task_metrics
+            is_ours &= self.scores.is_coherent and self.scores.task_metrics == self.task_metrics
         return is_ours and self.run_id == self.compute_id() and hashes == self.prediction_bundle_hashes
 
     def clash_with(self, other: "RunManifest") -> str | None:

@@ -99,6 +99,10 @@ class Scores(Manifest):
     """In place of `ood_avg` where a task is missing: the mean of those that are there."""
     partial_avg_interval: Annotated[Interval | None, Since(4)] = None
 
+    @property
+    def task_metrics(self) -> dict[str, float]:
+        return {str(task): result.score for task, result in self.results.items()}
+
     def by_the_rules(self) -> Self:
         """A copy that has an `ood_avg` only if it is complete, with an interval that ends at a perfect score.
 
@@ -110,13 +114,8 @@ class Scores(Manifest):
         interval = interval and (interval[0], min(interval[1], max(mean, 1.0)))
         if self.complete:
             return self.model_copy(update={"ood_avg_interval": interval})
-        moved = {
-            "ood_avg": None,
-            "ood_avg_interval": None,
-            "partial_avg": mean,
-            "partial_avg_interval": interval,
-        }
-        return self.model_copy(update=moved)
+        partial = {"partial_avg": mean, "partial_avg_interval": interval}
+        return self.model_copy(update={"ood_avg": None, "ood_avg_interval": None, **partial})
 
     @property
     def is_coherent(self) -> bool:

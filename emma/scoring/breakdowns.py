@@ -14,7 +14,7 @@ from emma.cells.parquet import table_bytes
 from emma.datasets.dataset import EMMADataset
 from emma.errors import InvalidInputError
 from emma.metrics.base import Array
-from emma.scoring.bundles import BUNDLE_FORMAT, Predictions
+from emma.scoring.bundles import BUNDLE_FORMAT, Bundle, Predictions
 from emma.scoring.frame import ScoredScenes
 from emma.scoring.scorer import out_of_fold
 from emma.targets.base import SNR_STEP_DB as SNR_STEP_DB
@@ -36,13 +36,9 @@ SCHEMA = pa.schema(
 
 def snr_bins(scenes: EMMADataset) -> Array:
     """For each of `scenes`, the lower edge of its 5 dB bin of SNR, in dB; None where the SNR is unknown."""
-    return np.array(
-        [
-            None if snr is None else math.floor(snr / SNR_STEP_DB) * SNR_STEP_DB
-            for snr in scenes.column("snr_db")
-        ],
-        object,
-    )
+    ratios_db = scenes.column("snr_db")
+    edges = [None if snr is None else math.floor(snr / SNR_STEP_DB) * SNR_STEP_DB for snr in ratios_db]
+    return np.array(edges, object)
 
 
 def _line_of_sight(scenes: EMMADataset) -> Array:
@@ -67,11 +63,11 @@ def breakdown(frame: ScoredScenes, predictions: Predictions) -> Iterator[dict[st
         references[folds == fold] = frame.protocol.truth(references[folds == fold], fold)
     chosen = task.target.pooled(chosen, references, folds)
     scores = measure(task, chosen, references)
-    slices = {"snr_db": snr_bins(scenes), "line_of_sight": _line_of_sight(scenes)} | task.target.slices(
-        references
-    )
+    slices = task.target.slices(references)
     # A scene with many signals has no one SNR or line of sight, so its boxes are counted one by one.
-    for by, values in () if task.target.needs_grid else slices.items():
+    if not task.target.needs_grid:
+        slices = {"snr_db": snr_bins(scenes), "line_of_sight": _line_of_sight(scenes), **slices}
+    for by, values in slices.items():
         for value in sorted(set(values.tolist()) - {None}):
             inside = values == value
             if not math.isnan(score := scores.of(inside)):
@@ -80,7 +76,7 @@ def breakdown(frame: ScoredScenes, predictions: Predictions) -> Iterator[dict[st
     yield from ({"task": frame.key, **row} for row in task.target.tallies(task, chosen, references))
 
 
-def serialize(bundles: Iterable[tuple[ScoredScenes, Predictions]]) -> bytes:
+def serialize(bundles: Iterable[Bundle]) -> bytes:
     """The breakdowns of `bundles`, pairs of scenes and predictions, as Parquet. Real scenes are left out."""
     rows = [
         row for frame, predictions in bundles if not frame.is_real for row in breakdown(frame, predictions)
@@ -92,13 +88,8 @@ def read(source: Path | bytes) -> pa.Table:
     """The table in a run's folder, or in the file's bytes. A run on a blind pack reads as empty."""
     if isinstance(source, Path) and not (source / FILE).exists():
         return SCHEMA.empty_table()
+    file, name = (source / FILE, source) if isinstance(source, Path) else (pa.BufferReader(source), "a row")
     try:
-        return (
-            pq.ParquetFile(source / FILE if isinstance(source, Path) else pa.BufferReader(source))
-            .read()
-            .cast(SCHEMA)
-        )
+        return pq.ParquetFile(file).read().cast(SCHEMA)
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise InvalidInputError(
-            f"{FILE} of {source if isinstance(source, Path) else 'a row'} is damaged: {error}"
-        ) from None
+        raise InvalidInputError(f"{FILE} of {name} is damaged: {error}") from None

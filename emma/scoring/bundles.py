@@ -36,6 +36,7 @@ _CODECS = ("UNCOMPRESSED", "SNAPPY")
 
 Predictions = dict[str, Array]
 """Each fold's column, in the order of a frame's scenes. What its coverage leaves out is None or NaN."""
+Bundle = tuple[ScoredScenes, Predictions]
 
 
 @dataclass

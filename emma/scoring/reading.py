@@ -39,7 +39,7 @@ def pick_release(releases: Sequence[Release], split: Split, content_hash: str) -
     """The release that holds the split: by preference the one with this hash, and a vault before a pack."""
     ordered = sorted(releases, key=lambda release: (release.content_hash != content_hash, release.is_blind))
     for release in ordered:
-        if any(split in release.parts(entry.dataset_id) for entry in release.manifest.datasets):
+        if any(own is split for _, own in release.splits):
             return release
     if split is Split.HOLDOUT:
         raise HoldoutAccessError(
@@ -62,11 +62,9 @@ def load(
     of the manifest's `regime`. Without one it may be of any, but must have every fold, so that its scores can
     be set beside any other's.
     """
-    loaded = []
+    loaded, counterparts = [], {item.content_hash: item for item in reversed(real or ())}
     for bundle in bundles:
-        counterpart = next(
-            (item for item in real or () if item.content_hash == bundle.real_release_hash), None
-        )
+        counterpart = counterparts.get(bundle.real_release_hash or "")
         if bundle.real_release_hash and counterpart is None:
             if real is not None:
                 raise UsageError(

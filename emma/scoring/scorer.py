@@ -8,16 +8,15 @@ from statistics import fmean
 import numpy as np
 
 from emma.datasets.dataset import EMMADataset
-from emma.datasets.labels import LABEL_PREFIX
 from emma.errors import FoldError
 from emma.metrics import intervals
 from emma.metrics.base import Array
 from emma.primitives import Pillar, ReleaseVersion, TaskID
 from emma.schemas.base import Interval
-from emma.schemas.release import POOLED
+from emma.schemas.release import LABEL_PREFIX, POOLED
 from emma.schemas.scores import IntervalMethod, RealResult, Scores, TaskResult
 from emma.schemas.task import task_order
-from emma.scoring.bundles import Predictions
+from emma.scoring.bundles import Bundle, Predictions
 from emma.scoring.frame import ScoredScenes
 from emma.tasks.measures import measure
 
@@ -134,13 +133,8 @@ def score(frame: ScoredScenes, predictions: Predictions, method: IntervalMethod 
         sizes.append(_unit_count(own))
         # Without a TRAIN split, the other heads were fitted on these very scenes.
         if has_other_heads and len(scenes.entry.parts) > 1:
-            seen.append(
-                fmean(
-                    measure(task, predictions[other][inside], references[inside]).of()
-                    for other in frame.folds
-                    if other != fold
-                )
-            )
+            others = [predictions[other][inside] for other in frame.folds if other != fold]
+            seen.append(fmean(measure(task, other, references[inside]).of() for other in others))
     if not folds:
         raise FoldError(
             f"No labelled {frame.split} scene of {task.key} lies in one of its {frame.axis} folds."
@@ -148,6 +142,7 @@ def score(frame: ScoredScenes, predictions: Predictions, method: IntervalMethod 
     value, anchors, capture = fmean(folds.values()), frame.anchors, scenes.entry.capture
     sizes = sizes[:1] if protocol.shares_scenes else sizes
     estimate = Estimate(value, np.mean(replicates, axis=0), sum(sizes) - len(sizes))
+    count = (groups == POOLED).sum() if protocol.shares_scenes else sum(own not in missing for own in groups)
     result = TaskResult(
         metric=task.metric.name,
         axis=frame.axis,
@@ -161,9 +156,7 @@ def score(frame: ScoredScenes, predictions: Predictions, method: IntervalMethod 
         worst_fold=min(folds, key=lambda fold: anchors.normalize(folds[fold])),
         in_distribution=fmean(seen) if seen else None,
         ood_gap=anchors.normalize(fmean(seen)) - anchors.normalize(value) if seen else None,
-        scenes=int(
-            (groups == POOLED).sum() if protocol.shares_scenes else sum(g not in missing for g in groups)
-        ),
+        scenes=int(count),
         extras={name: fmean(fold[name] for fold in extras) for name in extras[0]},
         missing_folds=missing,
         archive=capture.archive if capture else None,
@@ -237,9 +230,7 @@ def covers_average(scored: Sequence[Scored]) -> bool:
     return counted == {item.frame.task.key for item in scored if item.is_averaged}
 
 
-def score_all(
-    bundles: Iterable[tuple[ScoredScenes, Predictions]], method: IntervalMethod = intervals.METHOD
-) -> Scores:
+def score_all(bundles: Iterable[Bundle], method: IntervalMethod = intervals.METHOD) -> Scores:
     """All scores, from one bundle per task and beside it any for its real counterpart."""
     ordered = sorted(bundles, key=lambda bundle: task_order(bundle[0].task.key))
     scored = {

@@ -59,10 +59,6 @@ class ProbeScenes:
     features: Array
     prompts: Array | None = None
 
-    def take(self, rows: Array) -> "ProbeScenes":
-        """The scenes that the mask or positions `rows` pick."""
-        return ProbeScenes(self.features[rows], None if self.prompts is None else self.prompts[rows])
-
 
 class Target(ABC):
     """One kind of thing that a task predicts. Its file must not import torch, since scoring reads it."""

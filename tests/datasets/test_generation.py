@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from emma.datasets import EMMADataset, Release, SceneStream, dump_recipe, generate, load_recipe
+from emma.datasets.generation import ShardJob
 from emma.datasets.generator import load_generator
 from emma.datasets.recipes import built_ins
-from emma.datasets.synthesis import ShardJob
 from emma.errors import RecipeError, UsageError
 from emma_scenes.r1 import hardware, text
 from support import (

@@ -201,7 +201,7 @@ def test_a_holdout_is_sealed_scored_closed_and_audited(monkeypatch):
         pack = Pack.read(built_in_sites()[f"{kind}-2"])
         return Pack(pack.header.model_copy(update={"name": name, "seed": str(seed)}), pack.paths)
 
-    monkeypatch.setattr("emma.datasets.secret_sites.trace_site", other_site)
+    monkeypatch.setattr("emma.datasets.holdout.trace_site", other_site)
     files = [write(f"{recipe.dataset_id}.yaml", dump_recipe(recipe)) for recipe in new_tasks()]
     board = "--board board --key key"
     emma("steward keygen -o key")

@@ -43,13 +43,13 @@ class Oracle:
 
 
 @pytest.fixture
-def env(monkeypatch):
+def generated(monkeypatch):
     source = Path(__file__).with_name("point_kind.py").read_text()
-    env = install("point_kind", "[emma.targets]\npoint = point_kind:PointTarget\n", source)
+    install("point_kind", "[emma.targets]\npoint = point_kind:PointTarget\n", source)
     monkeypatch.syspath_prepend("site")
     write("places.yaml", RECIPE)
     emma("generate places.yaml --jobs 1 -o data")
-    yield env
+    yield
     del TARGETS["point"]
 
 
@@ -58,7 +58,7 @@ def by_fold(dev, distances):
     return {place: distances(place)[places == place].mean() for place in set(places)}
 
 
-def test_its_metric_floor_heads_and_probes_score_a_declared_task(env):
+def test_its_metric_floor_heads_and_probes_score_a_declared_task(generated):
     every, dev = (EMMADataset("data", split=split) for split in ("all", "dev"))
     with brief_fits():
         run = evaluate(Oracle(), "data", cache=False, jobs=1, probes=Probes(heads=["linear", "knn"]))
@@ -81,9 +81,11 @@ def test_its_metric_floor_heads_and_probes_score_a_declared_task(env):
     assert "point" in shell("emma validate bundles --data data", code=3).stderr
 
 
-def test_outside_predictions_are_read_in_its_own_spelling(env):
+def test_outside_predictions_are_read_in_its_own_spelling(generated):
     dev = EMMADataset("data", split="dev")
-    rows = [f"{scene},{fold},8/1" for scene, fold in zip(dev.scene_ids, dev.column("environment"), strict=True)]
+    rows = [
+        f"{scene},{fold},8/1" for scene, fold in zip(dev.scene_ids, dev.column("environment"), strict=True)
+    ]
     command = "write --predictions mine --regime from-scratch --data data -o bundles"
     write("mine/place.csv", "\n".join(["scene_id,fold,prediction", *rows]))
     emma(command)
@@ -91,7 +93,7 @@ def test_outside_predictions_are_read_in_its_own_spelling(env):
     assert folds == pytest.approx(by_fold(dev, lambda _: np.linalg.norm(true_points(dev) - (8, 1), axis=1)))
 
     write("mine/place.csv", "\n".join(["scene_id,fold,prediction", rows[0][:-2], *rows[1:]]))
-    assert "is not x/y" in emma(command, code=4).stderr
+    assert "is not x/y" in emma(command, code=3).stderr
 
 
 def test_an_unknown_kind_gets_a_suggestion():
