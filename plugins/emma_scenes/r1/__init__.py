@@ -15,7 +15,6 @@ from emma_scenes.r1.config import SceneConfig
 if TYPE_CHECKING:
     from emma_scenes.r1.scene import Synthesizer
 
-_HERE = Path(__file__).parent
 _PRETRAINING_UNITS = 1_000_003
 """Added to the seed of the numbered transmitters, so that a stream has others than a release."""
 
@@ -25,9 +24,13 @@ class Revision1(SceneGenerator):
 
     revision = "r1"
     numpy_version = "2.4.6"
+    _known_scenes = Path(__file__).with_name("known_scenes.json")
+
+    def _parsed(self, config: dict[str, Any]) -> SceneConfig:
+        return SceneConfig.model_validate(config)
 
     def resolve(self, config: dict[str, Any], array: ArraySpec) -> dict[str, Any]:
-        resolved = SceneConfig.model_validate(config)
+        resolved = self._parsed(config)
         resolved.check_array(array)
         return resolved.plain()
 
@@ -40,15 +43,11 @@ class Revision1(SceneGenerator):
         return self.prepare(rfgen).scenes(seeds)
 
     def known_scenes(self) -> Sequence[KnownScene]:
-        return [
-            KnownScene(
-                RfgenRecipe(commit=self.revision, config=known["config"]), known["seed"], known["hash"]
-            )
-            for known in json.loads((_HERE / "known_scenes.json").read_bytes())
-        ]
+        known = json.loads(self._known_scenes.read_bytes())
+        return [KnownScene(RfgenRecipe(**item["rfgen"]), item["seed"], item["hash"]) for item in known]
 
     def cautions(self, rfgen: RfgenRecipe) -> Sequence[str]:
-        from emma_scenes.r1.cautions import cautions
+        from emma_scenes.r1.propagation import cautions
 
         return list(cautions(SceneConfig.model_validate(rfgen.config)))
 

@@ -48,10 +48,11 @@ def _within(low: float, high: float) -> AfterValidator:
     return AfterValidator(check)
 
 
-_WIDEN = BeforeValidator(
-    lambda value: value if isinstance(value, list | tuple) else (value, value),
-    json_schema_input_type=float | tuple[float, float],
-)
+def as_pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+_WIDEN = BeforeValidator(as_pair, json_schema_input_type=float | tuple[float, float])
 _Range = Annotated[tuple[float, float], _WIDEN]
 _Decibels = Annotated[_Range, _within(-60, 80)]
 _Level = Annotated[_Range, _within(-80, 20)]
@@ -167,11 +168,8 @@ class SceneConfig(Model):
     @model_validator(mode="after")
     def _check(self) -> Self:
         targets = _names(self.waveforms)
-        for name in targets + (_names(self.interference.waveforms) if self.interference.probability else []):
-            if LINK_BANDWIDTH_HZ.get(name, 0) > 0.9 * self.sample_rate_hz:
-                raise ValueError(
-                    f"{name} is {LINK_BANDWIDTH_HZ[name] / 1e6:g} MHz wide; raise sample_rate_hz"
-                )
+        interferers = _names(self.interference.waveforms) if self.interference.probability else []
+        self._check_room(targets + interferers)
         if self.preamble and not set(targets) <= set(PACKET_WAVEFORMS):
             raise ValueError(f"a preamble goes with these waveforms only: {', '.join(PACKET_WAVEFORMS)}")
         if (self.captions or self.emitters[1] > 1) and set(targets) & set(LINK_BANDWIDTH_HZ):
@@ -182,12 +180,17 @@ class SceneConfig(Model):
             raise ValueError(
                 f"{self.emitters[1]} emitters fit only with a bandwidth up to {0.9 / self.emitters[1]:g}"
             )
-        if self.bandwidth[0] * self.samples < 8:
-            raise ValueError("a scene this short holds too few symbols; raise samples or bandwidth")
         doppler_hz = self.speed_mps[1] * max(self.carriers_hz) / 299_792_458
         if doppler_hz * self.samples / self.sample_rate_hz > 1:
             raise ValueError("the Doppler shift turns more than once in a scene; lower speed_mps or samples")
         return self
+
+    def _check_room(self, waveforms: list[str]) -> None:
+        for name in waveforms:
+            if (width_hz := LINK_BANDWIDTH_HZ.get(name, 0)) > 0.9 * self.sample_rate_hz:
+                raise ValueError(f"{name} is {width_hz / 1e6:g} MHz wide; raise sample_rate_hz")
+        if self.bandwidth[0] * self.samples < 8:
+            raise ValueError("a scene this short holds too few symbols; raise samples or bandwidth")
 
     def check_array(self, array: ArraySpec) -> None:
         """Raises ValueError if the range `aoa_deg` aliases on `array`, or its scenes would be too large."""

@@ -1,13 +1,17 @@
-"""Signal-processing pieces that waveforms, hardware and channels share."""
+"""Random draws, noise, and the signal-processing pieces that waveforms, hardware and channels share."""
 
 import math
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from statistics import NormalDist
+from typing import Any, TypeVar
 
 import numpy as np
 
 from emma.metrics.base import Array
 
 Rng = np.random.Generator
+Item = TypeVar("Item")
 
 _TONE_BLOCK = 64
 _CONTROL_STEPS = 4096
@@ -15,6 +19,11 @@ _TABLE_BITS = 10
 _TABLE = np.arange(1 << _TABLE_BITS)
 _COARSE = np.exp(2j * np.pi * _TABLE / len(_TABLE))
 _FINE = np.exp(2j * np.pi * _TABLE / len(_TABLE) ** 2)
+_CELLS = 1 << 16
+_TAIL_CELLS = 32
+"""On each side, beyond 3.3 standard deviations. Elsewhere neighbouring cells are under 0.01 apart."""
+
+_quantile = NormalDist().inv_cdf
 
 
 def phasor(phase_rad: Array) -> Array:
@@ -37,6 +46,15 @@ def quick_length(least: int, primes: int = 2 * 3 * 5 * 7 * 11) -> int:
     while pow(primes, 24, least):
         least += 1
     return least
+
+
+def pick(rng: Rng, items: Sequence[Item]) -> Item:
+    """One of `items`, each equally likely, for exactly one draw from `rng`."""
+    return items[int(rng.random() * len(items))]
+
+
+def chosen_name(rng: Rng, choice: Any) -> str:
+    return str(pick(rng, choice) if isinstance(choice, list) else choice)
 
 
 def choices(rng: Rng, options: int, shape: int | tuple[int, ...]) -> Array:
@@ -67,6 +85,10 @@ def mean_power(signal: Array) -> float:
     return float(np.vdot(signal, signal).real) / signal.size
 
 
+def mean_square(parts: Array) -> float:
+    return float(np.vecdot(parts, parts).sum()) / parts.size
+
+
 def frequency_modulate(message: Array, peak_cycles_per_sample: float) -> Array:
     """A signal of magnitude 1 whose frequency is the real `message` times `peak_cycles_per_sample`."""
     # The message is quantized like an oscillator's control word. Its sum is then exact, so last-bit
@@ -94,3 +116,21 @@ def draw(rng: Rng, bounds: tuple[float, float], decimals: int = 3) -> float:
     """
     scale = 10.0**decimals
     return round((bounds[0] + (bounds[1] - bounds[0]) * rng.random()) * scale) / scale
+
+
+@cache
+def _table() -> Array:
+    """Equally likely values, in pairs of opposite sign from the tails inwards."""
+    half = np.array([_quantile((cell + 0.5) / _CELLS) for cell in range(_CELLS // 2)]).round(5)
+    return np.column_stack([half, -half]).ravel().astype(np.float32)  # Half the size, to stay in cache.
+
+
+def add_noise(rng: Rng, parts: Array) -> None:
+    """Add Gaussian noise of unit variance from `rng` to every element of the real array `parts`, in place."""
+    words = rng.bit_generator.random_raw(-(-parts.size // 4))
+    cells = words.astype("<u8", copy=False).view("<u2")[: parts.size]
+    values = _table().take(cells, mode="wrap")
+    tails = (cells < 2 * _TAIL_CELLS).nonzero()[0]
+    shares = (1 - rng.random(len(tails))) * (_TAIL_CELLS / _CELLS)
+    values[tails] = np.copysign(list(map(_quantile, shares.tolist())), values[tails])
+    parts += values.reshape(parts.shape)

@@ -9,7 +9,7 @@ import numpy as np
 
 from emma.metrics.base import Array
 from emma_scenes.r1.config import Converter, Receivers, Transmitters
-from emma_scenes.r1.dsp import Rng, draw, mean_power, oscillator, ramp
+from emma_scenes.r1.dsp import Rng, draw, mean_power, mean_square, oscillator, ramp
 
 _SALEH = (1.1517, 4.0033, 9.1040)
 """Saleh's fit to a measured amplifier: beta of AM/AM, then alpha and beta of AM/PM."""
@@ -137,12 +137,15 @@ class Receiver:
             np.array(dc).view(np.float64).reshape(antennas, 2, 1),
         )
 
-    def digitize(self, parts: Array, gain: float, converter: Converter) -> Array:
-        """The output of `converter` as int16 (antennas, 2, samples), with its bits at the top of each word.
+    def digitize(self, rng: Rng, parts: Array, converter: Converter) -> tuple[Array, float]:
+        """The output of `converter` as int16 (antennas, 2, samples), and its level in dBFS.
 
-        `parts` holds I and Q in turn, shape (antennas, 2 * samples), and `gain` scales it so that 1 is full
-        scale. Anything beyond that clips.
+        `parts` holds I and Q in turn, shape (antennas, 2 * samples). The converter's bits are at the top of
+        each word, and anything beyond its full scale clips.
         """
+        # Gain control sets the total to a random level, so that received power carries no label.
+        level_dbfs = draw(rng, converter.level_dbfs, 2)
+        gain = 10 ** (level_dbfs / 20) / math.sqrt(2 * mean_square(parts))
         full_scale = 1 << (converter.bits - 1)
         planes = parts.reshape(len(parts), -1, 2).transpose(0, 2, 1)
         counts = (self.mixers * (gain * full_scale)) @ planes
@@ -151,4 +154,4 @@ class Receiver:
         words = counts.clip(0, 2 * full_scale - 1, out=counts).astype(np.uint16)
         words *= 1 << (16 - converter.bits)
         words ^= 1 << 15
-        return words.view(np.int16)
+        return words.view(np.int16), level_dbfs

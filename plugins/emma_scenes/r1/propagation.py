@@ -1,19 +1,29 @@
-"""Rays onto an array: step 11 of TR 38.901, applied in the frequency domain."""
+"""Rays onto an array, which is step 11 of TR 38.901; the best millimetre-wave beam; and where both fail."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy import fft
 
 from emma.metrics.base import Array
-from emma_scenes.r1.clusters import Rays
+from emma_scenes.r1.clusters import RAYS, Rays, draw_rays
+from emma_scenes.r1.config import LINK_BANDWIDTH_HZ, Beams, SceneConfig, _names
 from emma_scenes.r1.dsp import Rng, phasor, quick_length, ramp
 
-_BLOCK = 64
+BLOCK = 64
 _EDGE_SAMPLES = 32
-"""Room for the tails of fractional delays."""
+"""Room for the tails of fractional delays and filters."""
 _DOPPLER_ERROR_POWER = 1e-4
+_SHADOWING_DB = 3.0
+_SCATTER_LOSS_DB_PER_DECADE = 3.0
+_DRAWS = 200
+_TOLERATED_SHARE = 0.01
+_LONGEST_ECHO_S = 50e-6
 
 
 def directions(rays: Rays) -> Array:
@@ -51,15 +61,16 @@ class Antennas:
         return np.array(gains)
 
 
-def padded_window(samples: int, rays: Rays, sample_rate_hz: float) -> tuple[int, slice]:
-    """A padded length that transforms quickly, and the slice of `samples` within it that the scene keeps.
+def padded_window(samples: int, echo_samples: float) -> tuple[int, slice]:
+    """A quick FFT length, and the `samples` of it that no echo up to `echo_samples` late wraps into."""
+    lead = math.ceil(echo_samples) + _EDGE_SAMPLES
+    blocks = quick_length(-(-(lead + samples + _EDGE_SAMPLES) // (2 * BLOCK)))
+    return blocks * 2 * BLOCK, slice(lead, lead + samples)
 
-    The slice starts after the longest delay of `rays` at `sample_rate_hz`, so that no echo wraps into it.
-    That lead is capped at `samples` or 1,024 samples, whichever is more, and later echoes do wrap.
-    """
-    lead = min(math.ceil(rays.delay_ns.max() * 1e-9 * sample_rate_hz), max(samples, 1024)) + _EDGE_SAMPLES
-    blocks = quick_length(-(-(lead + samples + _EDGE_SAMPLES) // (2 * _BLOCK)))
-    return blocks * 2 * _BLOCK, slice(lead, lead + samples)
+
+def window_for(samples: int, rays: Rays, sample_rate_hz: float) -> tuple[int, slice]:
+    """The `padded_window` for `rays`. Echoes later than both `samples` and 1,024 samples do wrap."""
+    return padded_window(samples, min(rays.delay_ns.max() * 1e-9 * sample_rate_hz, max(samples, 1024)))
 
 
 def powers_of(base: Array, count: int) -> Array:
@@ -100,14 +111,14 @@ class Channel:
     def apply(self, signal: Array, window: slice) -> Array:
         """What each element receives of the complex `signal` within `window`, shape (elements, samples).
 
-        The convolution is circular, so `signal` must be padded as `padded_window` says. The result is not
+        The convolution is circular, so `signal` must be padded as `window_for` says. The result is not
         normalized: it carries a factor of `len(signal)`.
         """
         length, samples = len(signal), window.stop - window.start
         # Each tap's response is the outer product of a coarse and a fine grid of frequencies.
         slope = self.delays_samples * (-2j * np.pi / length)
-        fine = powers_of(np.exp(slope), _BLOCK).T
-        half = powers_of(np.exp(slope * _BLOCK), length // _BLOCK // 2 + 1)
+        fine = powers_of(np.exp(slope), BLOCK).T
+        half = powers_of(np.exp(slope * BLOCK), length // BLOCK // 2 + 1)
         coarse = np.concatenate([half[:-1], half[:0:-1].conj()])
         spectrum = fft.fft(signal)
 
@@ -121,3 +132,70 @@ class Channel:
             received *= ramp(samples) * (2 / samples) - 1
             received += through(term)
         return received
+
+
+@cache
+def _line(antennas: int) -> Antennas:
+    return Antennas(np.outer(np.arange(antennas), [0, 0.5, 0]))
+
+
+def millimetre_taps(rng: Rng, rays: Rays, config: Beams, low_carrier_hz: float) -> Array:
+    """The channel of the half-wavelength linear array in `config`, complex with shape (antennas, taps).
+
+    Delays and angles are those of `rays`, which were drawn at `low_carrier_hz`. Phases and each cluster's
+    shadowing are drawn anew from `rng`, and scattered paths lose more at the higher carrier than the direct
+    one does.
+    """
+    scattered = len(rays.power) - rays.los
+    loss_db = _SCATTER_LOSS_DB_PER_DECADE * np.log10(config.carrier_hz / low_carrier_hz)
+    change_db = np.repeat(rng.standard_normal(scattered // RAYS) * _SHADOWING_DB - loss_db, RAYS)
+    power = rays.power * 10 ** (np.concatenate([np.zeros(int(rays.los)), change_db]) / 10)
+    gains = _line(config.antennas).ray_gains(rng, power, directions(rays))
+    return np.add.reduceat(gains, rays.tap_starts, axis=1)
+
+
+def beam_labels(taps: Array, config: Beams) -> dict[str, Any]:
+    """The best `beam` in the codebook of `config`, and how far each beam is below it, as `beam_loss_db`.
+
+    `taps` has shape (antennas, taps), and power is summed over taps, as a wide band does. Beams are evenly
+    spaced in the sine of the angle.
+    """
+    sines = (2 * np.arange(config.codebook) + 1) / config.codebook - 1
+    codebook = phasor(-np.pi * np.outer(sines, np.arange(config.antennas)))
+    power = (np.abs(codebook @ taps) ** 2).sum(axis=1)
+    loss_db = 10 * np.log10(power.max() / np.maximum(power, power.max() * 1e-9))
+    return {"beam": int(loss_db.round(6).argmin()), "beam_loss_db": loss_db.round(2).tolist()}
+
+
+def _wrapped_share(config: SceneConfig) -> float:
+    """In the worst environment and state, the share of channels whose last echo is later than the padding."""
+    rng, rate, shares = np.random.default_rng(0), config.sample_rate_hz, [0.0]
+    if max(config.samples, 1024) / rate > _LONGEST_ECHO_S:
+        return 0
+    for environment, los in product(config.environments, (True, False)):
+        if config.los_probability != (not los):
+            draws = [draw_rays(rng, environment, los, min(config.carriers_hz), 0) for _ in range(_DRAWS)]
+            late = [
+                r.delay_ns.max() * 1e-9 * rate > window_for(config.samples, r, rate)[1].start for r in draws
+            ]
+            shares.append(sum(late) / _DRAWS)
+    return max(shares)
+
+
+def cautions(config: SceneConfig) -> Iterator[str]:
+    """A sentence for each fault that the settings `config` run into."""
+    if (share := _wrapped_share(config)) > _TOLERATED_SHARE:
+        yield (
+            f"at this sample rate, long echoes wrap round to the start of the scene in up to {share:.0%} of "
+            "an environment's scenes. Raise samples, or lower sample_rate_hz."
+        )
+    rate = config.sample_rate_hz
+    widest_hz = max(
+        LINK_BANDWIDTH_HZ.get(name, config.bandwidth[1] * rate) for name in _names(config.waveforms)
+    )
+    if widest_hz > min(config.carriers_hz) / 4:
+        yield (
+            f"a signal {widest_hz / 1e6:g} MHz wide on a carrier of {min(config.carriers_hz) / 1e6:g} MHz "
+            "is not narrowband, as this revision's array and channel assume. Raise carriers_hz, or lower "
+            "the bandwidth."
+        )

@@ -1,12 +1,9 @@
 """Captions and questions, filled into templates from a scene's realized metadata."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from emma_scenes.r1.config import SceneConfig
-from emma_scenes.r1.dsp import Rng
-
-Item = TypeVar("Item")
+from emma_scenes.r1.dsp import Rng, chosen_name, pick
 
 _MODULATIONS = "ook 4ask bpsk qpsk 8psk 16qam 64qam 16apsk 2fsk 4fsk gmsk ofdm css lfm am ssb fm"
 WORDS: dict[str, dict[str, tuple[str, ...]]] = {
@@ -32,11 +29,6 @@ _PLACES = {
     "ahead": ("straight ahead", "in front"),
     "right": ("on the right", "from the right"),
 }
-
-
-def pick(rng: Rng, items: Sequence[Item]) -> Item:
-    """One of `items`, each equally likely, for exactly one draw from `rng`."""
-    return items[int(rng.random() * len(items))]
 
 
 def _attributes(emitter: dict[str, Any], config: SceneConfig) -> dict[str, str]:
@@ -73,8 +65,7 @@ def _questions(
         )
         return positive if round(balance, 6) > 0 else negative
 
-    choice = pick(rng, config.waveforms)
-    asked = pick(rng, choice) if isinstance(choice, list) else choice
+    asked = chosen_name(rng, pick(rng, config.waveforms))
     present = any(emitter["modulation"] == asked for emitter in emitters)
     comparisons = [
         (("is there more power on the left or on the right?",), stronger("aoa_deg", "left", "right")),

@@ -14,11 +14,8 @@ from emma.primitives import Split
 from emma.schemas.recipe import ArraySpec, RfgenRecipe
 from emma.schemas.site import SitePin
 from emma_scenes.r1 import Revision1
-from emma_scenes.r2.config import ClusteredConfig, SiteConfig
-
-
-def _is_clustered(config: Mapping[str, Any]) -> bool:
-    return bool(config.get("channel") == "clustered")
+from emma_scenes.r1.config import SceneConfig
+from emma_scenes.r2.config import ClusteredConfig, SiteConfig, is_clustered
 
 
 def _as_r1(rfgen: RfgenRecipe) -> RfgenRecipe:
@@ -35,11 +32,11 @@ class Revision2(Revision1):
 
     revision = "r2"
     takes_sites = True
+    _known_scenes = Path(__file__).with_name("known_scenes.json")
+    _configs: tuple[type[SceneConfig], ...] = (SiteConfig, ClusteredConfig)
 
-    def resolve(self, config: dict[str, Any], array: ArraySpec) -> dict[str, Any]:
-        resolved = (ClusteredConfig if _is_clustered(config) else SiteConfig).model_validate(config)
-        resolved.check_array(array)
-        return resolved.plain()
+    def _parsed(self, config: dict[str, Any]) -> SceneConfig:
+        return (ClusteredConfig if is_clustered(config) else SiteConfig).model_validate(config)
 
     def prepare(self, rfgen: RfgenRecipe) -> Callable[[int], Scene]:  # type: ignore[override]
         return lambda seed: next(self.scenes(rfgen, [seed]))
@@ -52,19 +49,15 @@ class Revision2(Revision1):
     ) -> Iterator[Scene]:
         from emma_scenes.r2.scene import synthesizer
 
-        if _is_clustered(rfgen.config):
+        if is_clustered(rfgen.config):
             return Revision1().scenes(_as_r1(rfgen), seeds)
         return synthesizer(rfgen, split, secret_sites).scenes(seeds)
 
-    def known_scenes(self) -> Sequence[KnownScene]:
-        known = json.loads(Path(__file__).with_name("known_scenes.json").read_bytes())
-        return [KnownScene(RfgenRecipe(**item["rfgen"]), item["seed"], item["hash"]) for item in known]
-
     def cautions(self, rfgen: RfgenRecipe) -> Sequence[str]:
-        from emma_scenes.r2.cautions import uneven_angles
         from emma_scenes.r2.scene import synthesizer
+        from emma_scenes.r2.site import uneven_angles
 
-        if _is_clustered(rfgen.config):
+        if is_clustered(rfgen.config):
             return super().cautions(_as_r1(rfgen))
         made = synthesizer(rfgen, Split.TRAIN, {})
         own = [caution for site in made.sites for caution in site.cautions()]
@@ -72,8 +65,9 @@ class Revision2(Revision1):
 
     def for_pretraining(self, config: dict[str, Any]) -> dict[str, Any]:
         # Train and dev share the fixed places.
-        return super().for_pretraining(config) | ({} if _is_clustered(config) else {"places": None})
+        return super().for_pretraining(config) | ({} if is_clustered(config) else {"places": None})
 
     def config_schema(self) -> dict[str, Any]:
-        traced, clustered = SiteConfig.model_json_schema(), ClusteredConfig.model_json_schema()
-        return {"$defs": traced.pop("$defs") | clustered.pop("$defs"), "anyOf": [traced, clustered]}
+        schemas = [kind.model_json_schema() for kind in self._configs]
+        parts = {name: part for schema in schemas for name, part in schema.pop("$defs").items()}
+        return {"$defs": parts, "anyOf": schemas}

@@ -1,6 +1,7 @@
 """What a recipe can tell revision r2. docs/reference/simulation.md gives the source of each size."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -24,6 +25,10 @@ class ClusteredConfig(SceneConfig):
     """The settings of r1, for a dataset without sites."""
 
     channel: Literal["clustered"]
+
+
+def is_clustered(config: Mapping[str, Any]) -> bool:
+    return bool(config.get("channel") == "clustered")
 
 
 class SiteReceivers(Receivers):
@@ -85,6 +90,12 @@ class SiteConfig(SceneConfig):
     traffic: Traffic = Field(default_factory=Traffic)
     places: Places | None = None
 
+    @property
+    def slip_samples(self) -> float:
+        """The most by which a transmitter's clock may slip against the receiver's within a scene."""
+        ppm = sum(radio.oscillator_ppm for radio in (self.transmitters, self.receivers) if not radio.ideal)
+        return ppm * 1e-6 * self.samples
+
     @model_validator(mode="after")
     def _check_sites(self) -> Self:
         for name in self.traffic.waveforms if self.traffic.residents else ():
@@ -96,8 +107,7 @@ class SiteConfig(SceneConfig):
             raise ValueError(
                 "the array's phases hold for a tenth of the carrier at most; lower sample_rate_hz"
             )
-        ppm = sum(radio.oscillator_ppm for radio in (self.transmitters, self.receivers) if not radio.ideal)
-        if ppm * 1e-6 * self.samples > _MAX_CLOCK_SLIP_SAMPLES:
+        if self.slip_samples > _MAX_CLOCK_SLIP_SAMPLES:
             raise ValueError(
                 f"the clocks would slip more than the limit of {_MAX_CLOCK_SLIP_SAMPLES} samples in a scene; "
                 "lower samples or oscillator_ppm"

@@ -1,62 +1,174 @@
-"""From a scene's plan to its samples: waveform, transmitter, traced channel, and the site's receiver."""
+"""A scene: first its plan of site, sector and who is on the air, and then its samples."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from emma.datasets.generator import Scene
-from emma.datasets.sites import load_pack
-from emma.errors import RecipeError
 from emma.metrics.base import Array
 from emma.primitives import Split
 from emma.schemas.recipe import RfgenRecipe
 from emma.schemas.site import SitePin
-from emma_scenes.r1.beams import beam_labels
-from emma_scenes.r1.dsp import draw, mean_power, ramp
-from emma_scenes.r1.hardware import phase_noise
-from emma_scenes.r1.scene import BLOCK_SAMPLES, SYNTHESIZERS, mean_square
+from emma_scenes.r1.dsp import Rng, chosen_name, draw, mean_power, mean_square, pick, ramp
+from emma_scenes.r1.hardware import TRANSMITTER_TRAITS, Transmitter, phase_noise, unit_stream
+from emma_scenes.r1.propagation import beam_labels
+from emma_scenes.r1.scene import (
+    DRIFT_STREAM,
+    TRANSMITTERS_STREAM,
+    USABLE_BAND,
+    draw_bandwidth,
+    in_blocks,
+    total_snr_db,
+    tuning_range,
+)
 from emma_scenes.r1.text import describe
-from emma_scenes.r1.waveforms import Baseband
+from emma_scenes.r1.waveforms import SYNTHESIZERS, Baseband, Request, class_labels
 from emma_scenes.r2.config import SiteConfig
-from emma_scenes.r2.planning import Emitter, Plan, plan_scene
 from emma_scenes.r2.propagation import Link, clocked_spectrum, response
-from emma_scenes.r2.site import Site
+from emma_scenes.r2.site import DAYS, Site, load_sites
 
-_KEPT = 6
-_recent: dict[tuple[str, ...], "Synthesizer"] = {}
+_KEPT = 16
+"""Enough for a stream of all of v0.4, which takes turns among its recipes."""
+Made = TypeVar("Made")
+Maker = Callable[[RfgenRecipe, Split, Mapping[str, SitePin]], Made]
 
 
-class Synthesizer:
-    """The scenes of one `split` under `rfgen`. `secret_sites` stand in for the open sites of these names.
+@dataclass(frozen=True)
+class Emitter:
+    """One signal: its metadata `record`, the `request` for its waveform, its `transmitter` and its `link`.
 
-    Raises RecipeError without sites, and what `load_pack` and `Site` raise.
+    `offset` is its frequency in cycles per sample, and `error_ppm` its clock against the receiver's.
     """
 
-    def __init__(self, rfgen: RfgenRecipe, split: Split, secret_sites: Mapping[str, SitePin]) -> None:
-        if not rfgen.sites:
-            raise RecipeError(
-                "Revision r2 renders from sites. Name some in rfgen.sites; `emma site list` has them."
+    record: dict[str, Any]
+    request: Request
+    transmitter: Transmitter
+    link: Link
+    offset: float
+    error_ppm: float
+
+
+@dataclass
+class Plan:
+    """A scene to be rendered. `rng` goes on to draw its symbols and noise. The strongest target is first."""
+
+    config: SiteConfig
+    rng: Rng
+    site: Site
+    carrier_hz: float
+    day: int
+    sector: int = 0
+    targets: list[Emitter] = field(default_factory=list)
+    residents: list[Emitter] = field(default_factory=list)
+
+
+def plan_scene(config: SiteConfig, sites: Sequence[Site], seed: int) -> Plan:
+    """The plan that `seed` gives under `config`, at one of `sites`."""
+    rng = np.random.Generator(np.random.SFC64(seed))
+    days = config.places.days if config.places else 1
+    plan = Plan(config, rng, pick(rng, sites), pick(rng, config.carriers_hz), int(rng.random() * days))
+    fewest, most = config.emitters
+    if most == 1:
+        _add_target(plan, pick(rng, config.waveforms), draw(rng, config.snr_db, 2), None)
+    else:
+        # Several emitters use different waveforms, and each keeps to a slice of the band.
+        levels_db = [draw(rng, config.snr_db, 2) for _ in range(pick(rng, range(fewest, most + 1)))]
+        choices, slots = rng.permutation(len(config.waveforms)), rng.permutation(most).tolist()
+        for snr_db, choice, slot in zip(sorted(levels_db, reverse=True), choices, slots, strict=False):
+            _add_target(plan, config.waveforms[choice], snr_db, USABLE_BAND * ((slot + 0.5) / most - 0.5))
+    for resident in plan.site.residents:
+        if rng.random() < resident.occupancy:
+            record = plan.site.resident_record(resident, plan.carrier_hz, plan.sector)
+            plan.residents.append(
+                _emitter(
+                    plan, resident.waveform, resident.bandwidth, resident.tuning, resident.transmitter, record
+                )
             )
-        self.config, self._elements = (
-            SiteConfig.model_validate(rfgen.config),
-            np.array(rfgen.array.positions()),
-        )
-        self.sites = []
-        for pin in rfgen.sites:
-            own = Split.DEV if split is Split.HOLDOUT and pin.pack not in secret_sites else split
-            pack = load_pack(secret_sites.get(pin.pack, pin))
-            self.sites.append(Site(pack, self.config, self._elements, own, pin.pack))
+    return plan
+
+
+def _add_target(plan: Plan, choice: Any, snr_db: float, slot_centre: float | None) -> None:
+    config, rng, site = plan.config, plan.rng, plan.site
+    waveform = chosen_name(rng, choice)
+    bandwidth = draw_bandwidth(rng, waveform, config)
+    if slot_centre is None:
+        low, high = tuning_range(config, bandwidth)
+    else:
+        room = (USABLE_BAND / config.emitters[1] - bandwidth) / 2
+        low, high = slot_centre - room, slot_centre + room
+    unit = int(rng.random() * config.transmitters.count)
+    if config.places:
+        spot = pick(rng, site.places[unit])
+    else:
+        spot = site.coverage[plan.carrier_hz].draw(rng, plan.sector if plan.targets else None)
+    plan.sector, record = spot.sector, class_labels(waveform) | site.record_of(unit, spot, snr_db)
+    del record["waveform"]  # It is stored further on, where residents have it too.
+    emitter = _emitter(plan, waveform, bandwidth, draw(rng, (low, high), 6), _transmitter(plan, unit), record)
+    gains = emitter.link.gains
+    if config.places:
+        gains = _faded(gains, site.stream(DAYS, spot.position, plan.day), config.places.day_k_db)
+        gains = _faded(gains, rng, config.places.packet_k_db)
+        emitter = replace(emitter, link=replace(emitter.link, gains=gains))
+    plan.targets.append(emitter)
+
+
+def _faded(gains: Array, rng: Rng, k_db: float) -> Array:
+    scattered = 1 / (1 + 10 ** (k_db / 10))
+    change = rng.standard_normal(2 * len(gains)).view(np.complex128) * math.sqrt(scattered / 2)
+    return gains * (math.sqrt(1 - scattered) + change)
+
+
+def _transmitter(plan: Plan, unit: int) -> Transmitter:
+    """A numbered unit is the same one at every site, and drifts a little from day to day."""
+    config = plan.config.transmitters
+    if not config.count:
+        return Transmitter.from_traits(config, 2 * plan.rng.random(TRANSMITTER_TRAITS) - 1)
+    traits = unit_stream(TRANSMITTERS_STREAM, config.seed, unit).uniform(-1, 1, TRANSMITTER_TRAITS)
+    drift = unit_stream(DRIFT_STREAM, config.seed, unit, plan.day).standard_normal(TRANSMITTER_TRAITS)
+    return Transmitter.from_traits(config, traits + config.drift * drift)
+
+
+def _emitter(
+    plan: Plan,
+    waveform: str,
+    bandwidth: float,
+    tuning: float,
+    transmitter: Transmitter,
+    record: dict[str, Any],
+) -> Emitter:
+    config, site, rate = plan.config, plan.site, plan.config.sample_rate_hz
+    has_preamble = config.preamble and "family" in record
+    request = Request(
+        plan.rng, site.length, site.window, rate, bandwidth, draw(plan.rng, config.roll_off), has_preamble
+    )
+    # One reference drives a radio's oscillator and its sample clock.
+    error_ppm = round(transmitter.oscillator_ppm - site.receiver.converter.oscillator_ppm, 4)
+    error_hz = round(error_ppm * 1e-6 * plan.carrier_hz, 1)
+    link = Link.of(
+        site.paths[plan.carrier_hz][record["position"]], plan.sector / config.sectors, config.element
+    )
+    record = record | {
+        "waveform": waveform,
+        "bandwidth_hz": round(bandwidth * rate, 1),
+        "frequency_offset_hz": round(tuning * rate + error_hz, 1),
+        "carrier_error_hz": error_hz,
+    }
+    return Emitter(record, request, transmitter, link, tuning + error_hz / rate, error_ppm)
+
+
+@dataclass(frozen=True)
+class Synthesizer:
+    """The scenes under `config` at some `sites`."""
+
+    config: SiteConfig
+    sites: list[Site]
 
     def scenes(self, seeds: Sequence[int]) -> Iterator[Scene]:
-        """A scene for each of `seeds`.
-
-        Each stage runs over a block of them, which keeps the CPU's caches warm.
-        """
-        size = max(BLOCK_SAMPLES // max(self.config.samples, 4096), 1)
-        for start in range(0, len(seeds), size):
-            plans = [plan_scene(self.config, self.sites, seed) for seed in seeds[start : start + size]]
+        for block in in_blocks(seeds, self.config.samples):
+            plans = [plan_scene(self.config, self.sites, seed) for seed in block]
             basebands = [
                 [
                     SYNTHESIZERS[item.record["waveform"]](item.request)
@@ -74,11 +186,7 @@ class Synthesizer:
         for emitter, baseband in pairs[1:]:
             spectrum += self._arrival(site, emitter, baseband, jitter_turns)
         parts = site.receiver.hear(rng, spectrum, site.window)
-        # Gain control sets the total to a random level, so that received power carries no label.
-        level_dbfs = draw(rng, config.adc.level_dbfs, 2)
-        iq = converter.digitize(
-            parts, 10 ** (level_dbfs / 20) / math.sqrt(2 * mean_square(parts)), config.adc
-        )
+        iq, level_dbfs = converter.digitize(rng, parts, config.adc)
 
         records = [emitter.record | baseband.parameters for emitter, baseband in pairs]
         emitters, residents = records[: len(plan.targets)], records[len(plan.targets) :]
@@ -94,7 +202,7 @@ class Synthesizer:
         phase_turns += ramp(site.length) * emitter.offset
         sent = emitter.transmitter.send(baseband.samples, baseband.duty, phase_turns)
         arrival = response(
-            site.receiver.coupling @ link.taps(self._elements), link.delays_s * rate, site.length
+            site.receiver.coupling @ link.taps(site.elements), link.delays_s * rate, site.length
         )
         arrival *= clocked_spectrum(sent, emitter.error_ppm)
         # Scaling by the power that really arrives, fading included, is what makes the SNR label true.
@@ -105,16 +213,7 @@ class Synthesizer:
 
     def _about(self, plan: Plan, emitters: list[dict[str, Any]]) -> dict[str, Any]:
         config, site = self.config, plan.site
-        about: dict[str, Any] = {
-            "environment": site.header.kind,
-            "site": site.header.name,
-            "receiver": site.group,
-            "sector": plan.sector,
-            "band": f"{plan.carrier_hz / 1e9:g}GHz",
-            "carrier_hz": plan.carrier_hz,
-            "sample_rate_hz": config.sample_rate_hz,
-            "snr_db": round(10 * math.log10(sum(10 ** (emitter["snr_db"] / 10) for emitter in emitters)), 2),
-        }
+        about = site.about(plan.carrier_hz, {"sector": plan.sector}) | {"snr_db": total_snr_db(emitters)}
         if config.places:
             about["day"] = f"day{plan.day + 1}"
         if config.beams and site.millimetre_paths:
@@ -128,13 +227,21 @@ class Synthesizer:
         return about
 
 
-def synthesizer(rfgen: RfgenRecipe, split: Split, secret_sites: Mapping[str, SitePin]) -> Synthesizer:
-    """A `Synthesizer` for `rfgen`, `split` and `secret_sites`.
+def keeping_recent(make: Maker[Made]) -> Maker[Made]:
+    """Each shard asks for a synthesizer, and its sites take long to prepare."""
+    recent: dict[tuple[str, ...], Made] = {}
 
-    Recent ones are kept, since each shard asks.
-    """
-    key = (rfgen.model_dump_json(), split, *(f"{name} {pin.hash}" for name, pin in secret_sites.items()))
-    found = _recent.pop(key, None) or Synthesizer(rfgen, split, secret_sites)
-    if len(_recent) >= _KEPT:
-        del _recent[next(iter(_recent))]
-    return _recent.setdefault(key, found)
+    def kept(rfgen: RfgenRecipe, split: Split, secret: Mapping[str, SitePin]) -> Made:
+        key = (rfgen.model_dump_json(), split, *(f"{name} {pin.hash}" for name, pin in secret.items()))
+        found = recent.pop(key, None) or make(rfgen, split, secret)
+        if len(recent) >= _KEPT:
+            del recent[next(iter(recent))]
+        return recent.setdefault(key, found)
+
+    return kept
+
+
+@keeping_recent
+def synthesizer(rfgen: RfgenRecipe, split: Split, secret: Mapping[str, SitePin]) -> Synthesizer:
+    config = SiteConfig.model_validate(rfgen.config)
+    return Synthesizer(config, load_sites(rfgen, config, split, secret))

@@ -9,9 +9,10 @@ from emma.datasets.generator import KnownScene, Scene
 from emma.primitives import Split
 from emma.schemas.recipe import ArraySpec, RfgenRecipe
 from emma.schemas.site import SitePin
+from emma_scenes.r1.config import SceneConfig
 from emma_scenes.r2 import Revision2
-from emma_scenes.r2.config import ClusteredConfig
-from emma_scenes.r3.config import NarrowbandConfig, WidebandConfig, is_clustered, parsed
+from emma_scenes.r2.config import ClusteredConfig, is_clustered
+from emma_scenes.r3.config import NarrowbandConfig, WidebandConfig, parsed
 
 
 class Revision3(Revision2):
@@ -19,11 +20,11 @@ class Revision3(Revision2):
 
     revision = "r3"
     continues = "r2"
+    _known_scenes = Path(__file__).with_name("known_scenes.json")
+    _configs = (NarrowbandConfig, WidebandConfig, ClusteredConfig)
 
-    def resolve(self, config: dict[str, Any], array: ArraySpec) -> dict[str, Any]:
-        resolved = parsed(config)
-        resolved.check_array(array)
-        return resolved.plain()
+    def _parsed(self, config: dict[str, Any]) -> SceneConfig:
+        return parsed(config)
 
     def repeats(self, rfgen: RfgenRecipe) -> bool:
         from emma_scenes.r3.sites import needs_turning
@@ -45,18 +46,9 @@ class Revision3(Revision2):
             for scene in scenes
         )
 
-    def known_scenes(self) -> Sequence[KnownScene]:
-        known = json.loads(Path(__file__).with_name("known_scenes.json").read_bytes())
-        return [KnownScene(RfgenRecipe(**item["rfgen"]), item["seed"], item["hash"]) for item in known]
-
     def cautions(self, rfgen: RfgenRecipe) -> Sequence[str]:
         from emma_scenes.r3.synthesizers import synthesizer
 
         if is_clustered(rfgen.config):
             return super().cautions(rfgen)
         return [caution for site in synthesizer(rfgen, Split.TRAIN, {}).sites for caution in site.cautions()]
-
-    def config_schema(self) -> dict[str, Any]:
-        schemas = [kind.model_json_schema() for kind in (NarrowbandConfig, WidebandConfig, ClusteredConfig)]
-        parts = {name: part for schema in schemas for name, part in schema.pop("$defs").items()}
-        return {"$defs": parts, "anyOf": schemas}

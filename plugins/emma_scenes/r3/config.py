@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from emma.schemas.recipe import MAX_SAMPLES
-from emma_scenes.r1.config import LINK_BANDWIDTH_HZ, SceneConfig, Waveform
-from emma_scenes.r2.config import ClusteredConfig, SiteConfig
+from emma_scenes.r1.config import LINK_BANDWIDTH_HZ, SceneConfig, Waveform, as_pair
+from emma_scenes.r2.config import ClusteredConfig, SiteConfig, is_clustered
 
 MAX_EMITTERS = 16
 JAMMERS = ("tone-jammer", "swept-jammer", "pulsed-jammer", "noise-jammer")
@@ -20,17 +20,13 @@ def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _as_pair(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (value, value)
-
-
 _Count = Annotated[int, Field(ge=0, le=MAX_EMITTERS)]
 _Counts = Annotated[
-    tuple[_Count, _Count], BeforeValidator(_as_pair, json_schema_input_type=int | tuple[int, int])
+    tuple[_Count, _Count], BeforeValidator(as_pair, json_schema_input_type=int | tuple[int, int])
 ]
 _Offset = Annotated[float, Field(ge=-0.45, le=0.45)]
 _Offsets = Annotated[
-    tuple[_Offset, _Offset], BeforeValidator(_as_pair, json_schema_input_type=float | tuple[float, float])
+    tuple[_Offset, _Offset], BeforeValidator(as_pair, json_schema_input_type=float | tuple[float, float])
 ]
 _Group = Annotated[
     list[Signal], Field(min_length=1), BeforeValidator(_as_list, json_schema_input_type=Signal | list[Signal])
@@ -70,18 +66,8 @@ class WidebandConfig(NarrowbandConfig):
         for name in ("preamble", "places", "beams", "captions"):
             if getattr(self, name):
                 raise ValueError(f"{name} does not go with wideband scenes; leave it out")
-        for name in (name for group in self.waveforms for name in group):
-            if LINK_BANDWIDTH_HZ.get(name, 0) > 0.9 * self.sample_rate_hz:
-                raise ValueError(
-                    f"{name} is {LINK_BANDWIDTH_HZ[name] / 1e6:g} MHz wide; raise sample_rate_hz"
-                )
-        if self.bandwidth[0] * self.samples < 8:
-            raise ValueError("a scene this short holds too few symbols; raise samples or bandwidth")
+        self._check_room([name for group in self.waveforms for name in group])
         return self
-
-
-def is_clustered(config: Mapping[str, Any]) -> bool:
-    return bool(config.get("channel") == "clustered")
 
 
 def _numbers(value: Any) -> list[float]:

@@ -1,23 +1,20 @@
 """Sites whose array is turned for each scene, where fixed sectors cannot give a recipe's angles."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from emma.datasets.sites import load_pack
-from emma.errors import RecipeError, SiteError
+from emma.errors import SiteError
 from emma.metrics.base import Array
 from emma.primitives import Split
 from emma.schemas.recipe import RfgenRecipe
 from emma.schemas.site import SitePin
 from emma.sites.pack import Paths
 from emma_scenes.r1.dsp import Rng, draw
-from emma_scenes.r2.cautions import uneven_angles
 from emma_scenes.r2.config import SiteConfig
-from emma_scenes.r2.coverage import ANGLE_BINS, Spot
-from emma_scenes.r2.propagation import arrival_deg, heard_db
-from emma_scenes.r2.site import Site
+from emma_scenes.r2.propagation import heard_db
+from emma_scenes.r2.site import ANGLE_BINS, Site, Spot, has_wanted_sight, label_deg, load_sites, uneven_angles
 from emma_scenes.r3.config import parsed
 
 HEADINGS = 360_000
@@ -32,20 +29,16 @@ class _Turning:
 
     def __init__(self, paths: Paths, positions: Array, config: SiteConfig) -> None:
         los = np.asarray(paths[positions].direct.any(axis=1))
-        is_wanted = np.where(los, config.los_probability > 0, config.los_probability < 1)
+        is_wanted = has_wanted_sight(los, config)
         self._config, self._positions, self._los = config, positions[is_wanted], los[is_wanted]
         self._paths = paths[self._positions]
-        self.flags = sorted(set(self._los.tolist()))
-        """Which of line of sight and its absence occur."""
+        self.flags = set(self._los.tolist())
         chances = np.array([1 - config.los_probability, config.los_probability])
         codes = self._los.astype(int)
         self._weights = chances[codes] / np.bincount(codes, minlength=2)[codes]
 
     def _angles_deg(self, rows: Array, sector: int, element: str) -> Array:
-        """Of the direct path, or else of the one that `element` hears best."""
-        paths, heading = self._paths[rows], sector / HEADINGS
-        lead = np.where(self._los[rows], paths.direct.argmax(1), heard_db(paths, heading, element).argmax(1))
-        return arrival_deg(paths[np.arange(len(rows)), lead], heading)[0].round(3) + 0.0
+        return label_deg(self._paths[rows], self._los[rows], sector / HEADINGS, element)
 
     def _spot(self, row: int, sector: int, angle_deg: float) -> Spot:
         return Spot(int(self._positions[row]), sector, float(angle_deg), bool(self._los[row]))
@@ -113,32 +106,6 @@ class TurningSite(Site):
     def _shortfall_db(self, band_hz: float, position: int) -> _Shortfall:  # type: ignore[override]
         return _Shortfall(self.paths[band_hz][position], self._config.element)
 
-    def cautions(self) -> Iterator[str]:
-        flags = {flag for band_hz in self.paths for flag in self._coverage_in(band_hz).flags}
-        if len(flags) == 1 and 0 < self._config.los_probability < 1:
-            share = "every" if True in flags else "no"
-            yield f"at {self.header.name}, {share} position has line of sight, whatever los_probability says."
-
-
-def _built(
-    kind: type[Site], rfgen: RfgenRecipe, config: SiteConfig, split: Split, secret: Mapping[str, SitePin]
-) -> list[Site]:
-    if not rfgen.sites:
-        raise RecipeError(
-            "Revision r3 renders from sites. Name some in rfgen.sites; `emma site list` has them."
-        )
-    elements = np.array(rfgen.array.positions())
-    return [
-        kind(
-            load_pack(secret.get(pin.pack, pin)),
-            config,
-            elements,
-            Split.DEV if split is Split.HOLDOUT and pin.pack not in secret else split,
-            pin.pack,
-        )
-        for pin in rfgen.sites
-    ]
-
 
 def _config_of(rfgen: RfgenRecipe) -> SiteConfig:
     config = parsed(rfgen.config)
@@ -151,7 +118,7 @@ def needs_turning(rfgen: RfgenRecipe) -> bool:
     if (key := rfgen.model_dump_json()) not in _decided:
         config = _config_of(rfgen)
         try:
-            _decided[key] = any(uneven_angles(_built(Site, rfgen, config, Split.TRAIN, {}), config))
+            _decided[key] = any(uneven_angles(load_sites(rfgen, config, Split.TRAIN, {}), config))
         except SiteError:  # A fault that turning does not mend comes up again there.
             _decided[key] = not config.beams
     return _decided[key]
@@ -164,7 +131,7 @@ def sites_of(
     config, kind = _config_of(rfgen), Site
     if needs_turning(rfgen):
         config, kind = config.model_copy(update={"sectors": HEADINGS}), TurningSite
-    return config, _built(kind, rfgen, config, split, secret)
+    return config, load_sites(rfgen, config, split, secret, kind)
 
 
 def facing(config: SiteConfig, sector: int) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""From the plan of a wideband scene to its samples, and the box of each burst.
+"""A wideband scene: who is on the air in which bursts, and then its samples and the box of each burst.
 
 The bursts of one emitter on one channel are a track. It is made at a fraction of the sample rate, and its
 spectrum is laid into the scene's, so that what lies beyond the band is cut off and never folded in.
@@ -6,7 +6,7 @@ spectrum is laid into the scene's, so that what lies beyond the band is cut off 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
@@ -15,22 +15,137 @@ from scipy import fft
 
 from emma.datasets.generator import Scene
 from emma.metrics.base import Array
-from emma_scenes.r1.dsp import draw, quick_length, ramp
-from emma_scenes.r1.hardware import phase_noise
-from emma_scenes.r1.propagation import powers_of
-from emma_scenes.r1.scene import mean_square
-from emma_scenes.r1.waveforms import Request
-from emma_scenes.r2.site import Site
-from emma_scenes.r3.config import WidebandConfig
-from emma_scenes.r3.planning import Emitter, Plan, plan_scene
+from emma_scenes.r1.dsp import Rng, draw, pick, quick_length, ramp
+from emma_scenes.r1.hardware import TRANSMITTER_TRAITS, Transmitter, phase_noise, unit_stream
+from emma_scenes.r1.propagation import BLOCK, powers_of
+from emma_scenes.r1.scene import TRANSMITTERS_STREAM, total_snr_db
+from emma_scenes.r1.waveforms import Request, class_labels
+from emma_scenes.r2.propagation import Link
+from emma_scenes.r2.site import Resident, Site, Spot
+from emma_scenes.r3.config import JAMMERS, WidebandConfig
+from emma_scenes.r3.signals import BAND_CENTRE_MHZ, TIMINGS, Burst, Signal, Timing, bursts, signal_of
 from emma_scenes.r3.sites import facing
-from emma_scenes.r3.timing import Burst
 
+_LEAST_US = 30
+_LEAST_IN_BAND = 0.25
+"""A burst with less of its length or its width in the scene is left off the air, so no box is a sliver."""
+_BAND_HALF_MHZ = 45
+"""Further than this from the middle of the 2.4 GHz band, a link's channels are moved to the carrier."""
 _OVERSAMPLING = 4
 _MOST_THINNING = 16
-_BLOCK = 64
 _OUTSIDE_SHARE = 0.015
 """Of a burst's energy lies below its box, and as much above."""
+
+
+@dataclass(frozen=True)
+class Emitter:
+    record: dict[str, Any]
+    signal: Signal
+    transmitter: Transmitter
+    link: Link
+    roll_off: float
+    tracks: dict[float, list[Burst]]
+    """Its bursts by their tuning, in cycles per sample and with the oscillators' error."""
+
+
+@dataclass
+class Plan:
+    """`rng` goes on to draw the symbols and the noise. The `emitters` come strongest first."""
+
+    config: WidebandConfig
+    rng: Rng
+    site: Site
+    carrier_hz: float
+    sector: int
+    emitters: list[Emitter] = field(default_factory=list)
+
+
+def plan_scene(config: WidebandConfig, sites: list[Site], seed: int) -> Plan:
+    rng = np.random.Generator(np.random.SFC64(seed))
+    site, carrier_hz = pick(rng, sites), pick(rng, config.carriers_hz)
+    coverage, count = site.coverage[carrier_hz], pick(rng, range(config.emitters[0], config.emitters[1] + 1))
+    first = coverage.draw(rng)
+    plan = Plan(config, rng, site, carrier_hz, first.sector)
+    for resident in [item for item in site.residents if rng.random() < item.occupancy][:count]:
+        plan.emitters.append(_resident(plan, resident))
+    for number in range(count - len(plan.emitters)):
+        plan.emitters.append(_visitor(plan, coverage.draw(rng, plan.sector) if number else first))
+    plan.emitters.sort(key=lambda emitter: -emitter.record["snr_db"])
+    return plan
+
+
+def _resident(plan: Plan, resident: Resident) -> Emitter:
+    record = {"resident": True} | plan.site.resident_record(resident, plan.carrier_hz, plan.sector)
+    signal = signal_of(plan.rng, resident.waveform, plan.config, resident.bandwidth)
+    return _emitter(plan, resident.waveform, signal, resident.transmitter, record, resident.tuning)
+
+
+def _visitor(plan: Plan, spot: Spot) -> Emitter:
+    config, rng, units = plan.config, plan.rng, plan.config.transmitters
+    name, unit = pick(rng, pick(rng, config.waveforms)), int(rng.random() * units.count)
+    stream = unit_stream(TRANSMITTERS_STREAM, units.seed, unit) if units.count else rng
+    record = plan.site.record_of(unit, spot, draw(rng, config.snr_db, 2))
+    transmitter = Transmitter.from_traits(units, stream.uniform(-1, 1, TRANSMITTER_TRAITS))
+    return _emitter(plan, name, signal_of(rng, name, config), transmitter, record, None)
+
+
+def _emitter(
+    plan: Plan,
+    name: str,
+    signal: Signal,
+    transmitter: Transmitter,
+    record: dict[str, Any],
+    home: float | None,
+) -> Emitter:
+    config, site = plan.config, plan.site
+    error_ppm = round(transmitter.oscillator_ppm - site.receiver.converter.oscillator_ppm, 4)
+    error_hz = round(error_ppm * 1e-6 * plan.carrier_hz, 1)
+    error = error_hz / config.sample_rate_hz
+    record = record | class_labels(name) | {"family": signal.family}
+    if name in JAMMERS:
+        record["modulation"] = None
+    record["bandwidth_hz"] = round(signal.bandwidth * config.sample_rate_hz, 1)
+    record["carrier_error_hz"] = error_hz
+    paths = site.paths[plan.carrier_hz][record["position"]]
+    return Emitter(
+        record,
+        signal,
+        transmitter,
+        Link.of(paths, plan.sector / config.sectors, config.element),
+        draw(plan.rng, config.roll_off),
+        {tuning + error: own for tuning, own in _tracks(plan, name, signal, home).items()},
+    )
+
+
+def _tracks(plan: Plan, name: str, signal: Signal, home: float | None) -> dict[float, list[Burst]]:
+    """The bursts within the band, of which there is at least one. A resident stays nearest to its `home`."""
+    config, rng, rate_mhz = plan.config, plan.rng, plan.config.sample_rate_hz / 1e6
+    timing, scene_us = TIMINGS[name](rng) if name in TIMINGS else Timing(), config.samples / rate_mhz
+    margin_us = plan.site.length / rate_mhz
+    sent = [Burst(-margin_us, 3 * margin_us, 0)]
+    if timing.packets:
+        sent = bursts(rng, timing.packets, scene_us, max(_LEAST_US, 32 / rate_mhz))
+
+    centre_mhz = plan.carrier_hz / 1e6
+    centre_mhz = centre_mhz if abs(centre_mhz - BAND_CENTRE_MHZ) <= _BAND_HALF_MHZ else BAND_CENTRE_MHZ
+    channels = [round((channel - centre_mhz) / rate_mhz, 9) for channel in timing.channels_mhz]
+    heard = [item for item in channels if abs(item) < 0.5 + (0.5 - _LEAST_IN_BAND) * signal.bandwidth]
+    if not signal.is_tuned:
+        first = 0.0
+    elif not heard:
+        first = draw(rng, config.frequency_offset, 6) if home is None else home
+    elif home is None or any(burst.hop for burst in sent):
+        first = pick(rng, heard)
+    else:
+        first = min(heard, key=lambda channel: abs(channel - home))
+
+    tunings, tracks = {0: first}, dict[float, list[Burst]]()
+    for burst in sent:
+        if burst.hop not in tunings:
+            tunings[burst.hop] = pick(rng, channels)
+        if not burst.hop or tunings[burst.hop] in heard:
+            tracks.setdefault(tunings[burst.hop], []).append(burst)
+    return tracks
 
 
 @dataclass(frozen=True)
@@ -47,9 +162,10 @@ class _Track:
         return float(np.vdot(self.arrival, self.arrival).real)
 
 
+@dataclass(frozen=True)
 class Wideband:
-    def __init__(self, config: WidebandConfig, sites: list[Site], elements: Array) -> None:
-        self.config, self.sites, self._elements = config, sites, elements
+    config: WidebandConfig
+    sites: list[Site]
 
     def scenes(self, seeds: Sequence[int]) -> Iterator[Scene]:
         return (self._render(plan_scene(self.config, self.sites, seed)) for seed in seeds)
@@ -57,9 +173,9 @@ class Wideband:
     def _render(self, plan: Plan) -> Scene:
         config, rng, site, converter = self.config, plan.rng, plan.site, plan.site.receiver.converter
         jitter_turns = phase_noise(rng, converter.phase_noise_deg, site.length, config.sample_rate_hz)
-        spectrum, boxes = np.zeros((len(self._elements), site.length), np.complex128), []
+        spectrum, boxes = np.zeros((len(site.elements), site.length), np.complex128), []
         for emitter in plan.emitters:
-            taps = site.receiver.coupling @ emitter.link.taps(self._elements)
+            taps = site.receiver.coupling @ emitter.link.taps(site.elements)
             tracks = [_track(plan, emitter, taps, *item, jitter_turns) for item in emitter.tracks.items()]
             # Scaling by the energy that really arrives, fading included, is what makes the SNR label true.
             noise = 2 * len(taps)
@@ -74,23 +190,11 @@ class Wideband:
                         box | {"snr_db": round(10 * math.log10(snr / (box["high"] - box["low"])), 1)}
                     )
         parts = site.receiver.hear(rng, fft.ifftshift(spectrum, axes=1), site.window)
-        # Gain control sets the total to a random level, so that received power carries no label.
-        level_dbfs = draw(rng, config.adc.level_dbfs, 2)
-        iq = converter.digitize(
-            parts, 10 ** (level_dbfs / 20) / math.sqrt(2 * mean_square(parts)), config.adc
-        )
+        iq, level_dbfs = converter.digitize(rng, parts, config.adc)
 
         records = [emitter.record for emitter in plan.emitters]
-        total = sum(10 ** (record["snr_db"] / 10) for record in records)
-        about = {
-            "environment": site.header.kind,
-            "site": site.header.name,
-            "receiver": site.group,
-            **facing(config, plan.sector),
-            "band": f"{plan.carrier_hz / 1e9:g}GHz",
-            "carrier_hz": plan.carrier_hz,
-            "sample_rate_hz": config.sample_rate_hz,
-            "snr_db": round(10 * math.log10(total), 2) if records else None,
+        about = site.about(plan.carrier_hz, facing(config, plan.sector)) | {
+            "snr_db": total_snr_db(records) if records else None,
             "level_dbfs": level_dbfs,
             "emitter_count": len(records),
             "boxes": sorted(boxes, key=itemgetter("start", "low", "stop", "high")),
@@ -110,10 +214,8 @@ def _response(taps: Array, delays_samples: Array, first_bin: int, bins: int, len
     """The frequency response of `taps` on these bins of an FFT of `length`."""
     # Each path's response is the outer product of a coarse and a fine grid of frequencies.
     slope = delays_samples * (-2j * math.pi / length)
-    coarse = (taps * np.exp(slope * first_bin))[:, None] * powers_of(
-        np.exp(slope * _BLOCK), -(-bins // _BLOCK)
-    )
-    fine = powers_of(np.exp(slope), _BLOCK)
+    coarse = (taps * np.exp(slope * first_bin))[:, None] * powers_of(np.exp(slope * BLOCK), -(-bins // BLOCK))
+    fine = powers_of(np.exp(slope), BLOCK)
     return (coarse.reshape(-1, len(slope)) @ fine.T).reshape(len(taps), -1)[:, :bins]
 
 

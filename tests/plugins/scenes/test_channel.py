@@ -5,7 +5,7 @@ import pytest
 
 from emma.primitives import Environment
 from emma_scenes.r1.clusters import draw_rays
-from emma_scenes.r1.propagation import Channel
+from emma_scenes.r1.propagation import Channel, millimetre_taps
 from reference_channel import ENVIRONMENTS, emma_medians, sionna_medians
 from support import complex_samples, noise, synthesizer
 
@@ -93,22 +93,27 @@ def test_doppler_shifts_the_carrier_by_up_to_speed_over_wavelength():
 def test_without_line_of_sight_the_label_is_the_strongest_clusters_angle():
     make = synthesizer(environments=["urban_micro"], los_probability=0, samples=256)
     for seed in range(20):
-        realized = make.realize(seed)
-        rays = realized.plan.targets[0].rays
+        rays = make.plan(seed).targets[0].rays
         strongest = rays.azimuth_deg[rays.power == rays.power.max()]
-        assert strongest.mean() == pytest.approx(realized.scene.metadata["emitters"][0]["aoa_deg"], abs=1e-3)
+        assert strongest.mean() == pytest.approx(make(seed).metadata["emitters"][0]["aoa_deg"], abs=1e-3)
 
 
-def test_beam_labels_equal_a_brute_force_search():
+def test_beam_labels_equal_a_brute_force_search(monkeypatch):
+    def keeping(*arguments):
+        channels.append(millimetre_taps(*arguments))
+        return channels[-1]
+
+    channels = []
+    monkeypatch.setattr("emma_scenes.r1.scene.millimetre_taps", keeping)
     make = synthesizer(environments=["urban_micro", "indoor_office"], samples=256, beams={})
     binned = []
     for seed in range(60):
-        realized = make.realize(seed)
+        metadata = make(seed).metadata
         powers = []
         for beam in range(32):
             weights = np.exp(1j * np.pi * np.arange(32) * (-1 + (beam + 0.5) / 16))
-            powers.append(sum(abs(np.vdot(weights, tap)) ** 2 for tap in realized.millimetre_taps.T))
-        about, emitter = realized.scene.metadata["scene"], realized.scene.metadata["emitters"][0]
+            powers.append(sum(abs(np.vdot(weights, tap)) ** 2 for tap in channels[-1].T))
+        about, emitter = metadata["scene"], metadata["emitters"][0]
         assert about["beam"] == np.argmax(powers)
         assert about["beam_loss_db"] == pytest.approx(
             10 * np.log10(max(powers) / np.array(powers)), abs=0.006

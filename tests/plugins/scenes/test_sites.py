@@ -9,8 +9,7 @@ from scipy import signal, stats
 from emma.datasets import load_recipe
 from emma.datasets.generator import load_generator
 from emma.primitives import Split
-from emma_scenes.r2.propagation import clocked_spectrum
-from emma_scenes.r2.receiver import mutual_impedance
+from emma_scenes.r2.propagation import clocked_spectrum, mutual_impedance
 from places import listener, written_site
 from support import complex_samples
 

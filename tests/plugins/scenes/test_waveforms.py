@@ -7,7 +7,8 @@ import pytest
 from scipy import special, stats
 
 from emma_scenes.r1.config import LINK_BANDWIDTH_HZ, Waveform
-from emma_scenes.r1.noise import add_noise
+from emma_scenes.r1.dsp import add_noise
+from emma_scenes.r1.scene import basebands_of
 from emma_scenes.r1.waveforms import CONSTELLATIONS
 from reference_channel import ENVIRONMENTS
 from support import complex_samples, synthesizer
@@ -15,10 +16,11 @@ from support import complex_samples, synthesizer
 
 def one_emitter(seed, waveform, **config):
     """Samples at zero frequency, the manifest's record, what was sent, and the window's start in it."""
-    realized = synthesizer({"num_rx": 1}, waveforms=[waveform], **{"snr_db": 40, **config}).realize(seed)
-    record, (signal,) = realized.scene.metadata["emitters"][0], complex_samples(realized.scene)
+    make = synthesizer({"num_rx": 1}, waveforms=[waveform], **{"snr_db": 40, **config})
+    scene, plan = make(seed), make.plan(seed)
+    record, (signal,) = scene.metadata["emitters"][0], complex_samples(scene)
     signal *= np.exp(-2j * np.pi * record["frequency_offset_hz"] / 20e6 * np.arange(len(signal)))
-    return signal, record, realized.basebands[0].symbols, realized.plan.targets[0].request.window.start
+    return signal, record, basebands_of(plan)[0].symbols, plan.targets[0].request.window.start
 
 
 @pytest.mark.parametrize("waveform", get_args(Waveform))

@@ -6,7 +6,7 @@ import pytest
 from emma.datasets import load_recipe
 from emma.datasets.generator import load_generator
 from emma.errors import RecipeError
-from emma_scenes.r3.narrowband import reclocked
+from emma_scenes.r3.synthesizers import reclocked
 from support import complex_samples, write
 from wideband import IDEAL, scenes_of, small
 
