@@ -8,9 +8,8 @@ import pyarrow.parquet as pq
 
 from emma.harness.prediction_cells import cell_reader
 from emma.harness.prediction_files import read_predictions
-from emma.recordings.index import carrier_of, read_index
-from emma.recordings.row_values import read_row_values
-from emma.recordings.spelling import respell_arrays, respell_index
+from emma.recordings.index import carrier_of, read_index, respell_index
+from emma.recordings.rows import read_row_values, respell_arrays
 from emma.schemas.release import TaskPlan
 from emma.targets import TARGETS
 from emma.tasks.registry import build_task

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 from scipy.io import savemat, wavfile
 
+from emma.recordings.catalog.dataset import Dataset
+
 SIDES = list(product("ab", ("train", "dev"), range(4)))
 """Each file's group, split and kind."""
 
@@ -72,6 +74,15 @@ def _uwb(number, group, kind, stream):
     path = _place("uwb-cirs-2018", f"results/{number:02}.log")
     path.write_text("RX OK WInd(0735)\nAccum Len 1016\n" + "".join(f"{i}, {q}\n" for i, q in taps))
     return path, {"anchors": group, "direct_path": ("clear", "blocked")[kind % 2]}
+
+
+def use_tables(patch, folder):
+    """Have the catalogue read the tables in `folder`, in place of those that it ships."""
+    patch(
+        Dataset,
+        "rows",
+        lambda self: list(csv.DictReader(Path(folder, f"{self.name}.csv").read_text().splitlines())),
+    )
 
 
 def write_makers():

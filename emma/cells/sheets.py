@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -35,9 +36,8 @@ class Sheet:
         place: str = "{path}:{line}",
     ) -> None:
         self.path, self._error, self._place = path, error, place
-        self._data = read_limited(path, limit_bytes)
         try:
-            self._data.decode("utf-8-sig")
+            self._text = io.TextIOWrapper(io.BytesIO(read_limited(path, limit_bytes)), "utf-8-sig").read()
         except UnicodeDecodeError as fault:
             line = fault.object[: fault.start].count(b"\n") + 1
             raise error(f"{self.where(line)} is not UTF-8 text. Save it as CSV UTF-8.") from None
@@ -93,8 +93,7 @@ class Sheet:
         return {mark for number in marks.keys() - words for mark in marks[number]}
 
     def _lines(self) -> Iterator[str]:
-        text = io.TextIOWrapper(io.BytesIO(self._data), "utf-8-sig")
-        return iter(lambda: text.readline(MAX_ROW_LENGTH + 1), "")
+        return (line[0] for line in re.finditer(r".+\n?|\n", self._text))
 
     def _find_header(self, required: Sequence[str]) -> tuple[int, str]:
         """How many lines stand above the header, and its delimiter. Failing all, the row that names most."""

@@ -1,21 +1,25 @@
 """Tasks from the columns of an index."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from emma.cells.names import column_name
 from emma.datasets.declarations import describe_tasks
 from emma.errors import DeclarationError, UsageError
-from emma.primitives import OODAxis
+from emma.primitives import OODAxis, ReleaseVersion
 from emma.schemas.built_in import needs_no_declaration
 from emma.schemas.release import GROUP_PREFIX
 from emma.schemas.task import LABEL_PATTERN, TaskDeclaration
+from emma.targets import TARGETS
 from emma.tasks.base import Task
 from emma.tasks.registry import TaskRegistry, build_task
 
 Names = str | Iterable[str]
+Parser = Callable[[str, str], Any]
+"""From a cell's text, and its place for messages, to a label's value."""
 
 _NOT_LABELS = ("path", "split", "antenna", "datatype", "variable", "axes")
 
@@ -27,6 +31,29 @@ class IndexTasks:
     tasks: list[Task]
     hold_out: list[str]
     fields: dict[str, Any]
+
+    @property
+    def version(self) -> ReleaseVersion:
+        """The first that has all the tasks."""
+        return max((task.spec.version for task in self.tasks), key=lambda version: version.order)
+
+    @property
+    def detects(self) -> bool:
+        return any(task.target.needs_grid for task in self.tasks)
+
+    @property
+    def parsers(self) -> dict[str, Parser]:
+        """How to read each label that a cell can hold."""
+        return {
+            label: task.typed_label if label == task.spec.label else partial(_side_label, label, kind)
+            for task in self.tasks
+            if not task.target.needs_grid
+            for label, kind in task.spec.label_types.items()
+        }
+
+
+def _side_label(name: str, kind: str, text: str, where: str) -> Any:
+    return TARGETS[kind].typed(text, name, where)
 
 
 def _listed(names: Names) -> list[str]:
@@ -55,7 +82,7 @@ def index_tasks(
     columns = [
         *((name, "classification", None) for name in _columns(classify, "--classify")),
         *((name, "regression", None) for name in _columns(regress, "--regress")),
-        *[("boxes", "detection", None)] * detect,
+        *([("boxes", "detection", None)] if detect else []),
         *((f"new_{name}"[:64], "novelty", name) for name in _columns(novelty, "--novelty")),
     ]
     if not specs and not columns:

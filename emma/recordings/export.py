@@ -20,7 +20,7 @@ from emma.datasets.shards import Row
 from emma.datasets.verification import verify
 from emma.errors import HoldoutAccessError
 from emma.files import StrPath
-from emma.recordings.boxes import as_annotations
+from emma.recordings.annotations import as_annotations
 from emma.schemas.release import DataReleaseManifest, DatasetEntry, ExportManifest
 from emma.text import as_text_cell
 

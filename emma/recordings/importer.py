@@ -3,29 +3,53 @@
 import logging
 import math
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from emma.cells.names import check_name, column_name
 from emma.datasets.assembly import assemble
 from emma.datasets.release import Release
-from emma.errors import CaptureError, UsageError
+from emma.errors import CaptureError, InvalidInputError, UsageError, suggest
 from emma.files import StrPath
 from emma.parallel import Progress, silent
-from emma.primitives import OODAxis
+from emma.primitives import OODAxis, Split
 from emma.readout import recipes as fitting_recipes
-from emma.recordings.columns import Names, index_tasks
-from emma.recordings.formats.source import ReadOptions
-from emma.recordings.index import column_name
-from emma.recordings.listing import holds_arrays, share_options
-from emma.recordings.recordings import load_recordings
+from emma.recordings.annotations import (
+    RecordedBoxes,
+    annotated_spans,
+    is_box,
+    respell_families,
+    respell_labels,
+)
+from emma.recordings.columns import IndexTasks, Names, index_tasks
+from emma.recordings.formats.readers import PER_FILE, as_antennas, read_sources
+from emma.recordings.formats.source import OnDemand, ReadOptions, Source
+from emma.recordings.index import (
+    Index,
+    IndexRow,
+    carrier_of,
+    holds_arrays,
+    open_index,
+    respell_index,
+    split_of,
+)
+from emma.recordings.rows import array_columns, by_split, memberships, respell_arrays
+from emma.recordings.windows import Recording, Span
 from emma.recordings.writing import write_dataset
 from emma.schemas.recipe import MAX_SAMPLES
 from emma.schemas.release import DataReleaseManifest
 
 FITTING_RECIPE = "heads-2"
 """What a new import names. A stored one keeps its own."""
+
+_NUMBERS = ("snr_db", "sample_rate", "carrier_hz", "antenna")
+_Claims = dict[tuple[str, ...], IndexRow]
+"""The first row that listed some samples, or named a recording."""
 
 log = logging.getLogger(__name__)
 
@@ -75,28 +99,20 @@ def import_captures(
         raise UsageError("The squelch must be between -200 and 200 dB.")
     fitting_recipes.fitting_recipe(fitting_recipe)
     wanted = index_tasks(tasks, classify, regress, hold_out, detect, novelty)
-    specs = [task.spec for task in wanted.tasks]
     arrays = {column_name(header): place for header, place in (columns or {}).items()}
     if arrays and annotations:
         raise UsageError("--annotations is for SigMF files, and --column for arrays. Give one of them.")
-    if annotations and any(task.target.needs_grid for task in wanted.tasks):
+    if annotations and wanted.detects:
         raise UsageError("--detect reads whole recordings, and --annotations only parts. Give one of them.")
     # Imports that name heads-1 were first made without carriers, and keep their content hashes.
     carriers = fitting_recipe != "heads-1"
-    if "carrier_hz" in arrays and not (carriers or any("carrier_hz" in spec.labels for spec in specs)):
+    if "carrier_hz" in arrays and not (carriers or "carrier_hz" in wanted.parsers):
         raise UsageError(
             "An import with --fitting-recipe heads-1 records no carrier, so leave out that --column."
         )
-    given = {
-        "datatype": datatype,
-        "variable": variable,
-        "axes": axes,
-        "annotations": annotations,
-        "column": arrays,
-    }
-    groups = [column for column in wanted.hold_out or ["group"] if column not in arrays]
-    by_kind = share_options(Path(index), given, groups)
-    name = name or (Path(index).stem if holds_arrays(Path(index)) else Path(index).resolve().parent.name)
+    given = {"datatype": datatype, "variable": variable, "axes": axes, "annotations": annotations}
+    listed = open_index(Path(index), given, arrays, list(wanted.parsers), wanted.hold_out)
+    name = name or (listed.path.stem if holds_arrays(listed.path) else listed.path.resolve().parent.name)
     name = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("._-")[:100] or "captures"
     with (
         DataReleaseManifest.layout.replace(output, [index]) as staging,
@@ -104,21 +120,14 @@ def import_captures(
     ):
         for stale in staging.glob("*/*.parquet"):
             stale.unlink()
-        recordings = load_recordings(
-            Path(index),
-            wanted.tasks,
-            ReadOptions(Path(scratch), datatype, by_kind=by_kind, tunings=carriers),
-            annotations,
-            wanted.hold_out,
-            arrays,
-        )
-        if not carriers and any("carrier_hz" in recording.row.cells for recording in recordings):
+        options = ReadOptions(Path(scratch), by_row=bool(arrays), tunings=carriers)
+        recordings = load_recordings(listed, wanted, options, annotations)
+        if not carriers and any("carrier_hz" in row.cells for row in listed.rows):
             log.warning("With --fitting-recipe heads-1, a backbone is not told the index's carrier_hz.")
         entry = write_dataset(
             staging, name, recordings, wanted, window, squelch_db, array, progress, carriers=carriers
         )
-        version = max((spec.version for spec in specs), key=lambda version: version.order)
-        manifest = assemble(staging, [entry], version, fitting_recipe)
+        manifest = assemble(staging, [entry], wanted.version, fitting_recipe)
         manifest.save(staging)
     for key, plan in manifest.tasks.items():
         axis, groups = next(iter(plan.folds.items()))
@@ -129,3 +138,160 @@ def import_captures(
                 *(key, column, groups[0], ", or a split column" if axis == OODAxis.SNR_REGIME else ""),
             )
     return Release.open(output)
+
+
+def load_recordings(
+    index: Index, wanted: IndexTasks, options: ReadOptions, annotations: bool
+) -> list[Recording]:
+    """The labelled recordings that an index lists. With `annotations`, only annotated parts count."""
+    parsers, sides = wanted.parsers, ("group", "split", *wanted.hold_out)
+    specs = [task.spec for task in wanted.tasks]
+    measured = [spec.label for spec in specs if spec.label_types[spec.label] in ("number", "angle")]
+    names = [
+        "group",
+        "band",
+        "recording",
+        *wanted.hold_out,
+        *(label for label in parsers if label not in measured),
+    ]
+    numbers = [*measured, *_NUMBERS]
+    respell_index(index.rows, names, numbers)
+    # What neither the index nor an array holds comes from annotations.
+    noted = {label: parse for label, parse in parsers.items() if label not in (*index.columns, *index.arrays)}
+    found, annotated, boxed, claimed = [], [], [], _Claims()
+    for members in _by_recording(index.rows, wanted.hold_out):
+        row = _first_antenna(members, (*sides, *parsers))
+        split = split_of(row.cells.get("split", "" if "split" in index.columns else "dev"), row.where)
+        typed = {name: parsers[name](row.cells[name], row.where) for name in parsers if name in row.cells}
+        for name in typed:
+            check_name(row.cells[name], name, row.where)
+        for source in _sources(index, members, options, claimed, sides):
+            recording = _listed(row, source, typed, split, options.tunings)
+            if wanted.detects:
+                boxed.append(RecordedBoxes(recording.source, row, noted))
+                recording = replace(recording, boxes=boxed[-1].within)
+                source = replace(
+                    source, annotations=[note for note in source.annotations if not is_box(note)]
+                )
+            if noted and not source.annotations:
+                raise _no_label(index, row, source, next(iter(noted)))
+            values = array_columns(index, row, len(source.stretches), options.scratch)
+            if not values and (noted or annotations):
+                recording = replace(recording, spans=annotated_spans(source, typed, noted))
+                annotated.append((source.name, recording.spans))
+            found.append((recording, row, values))
+    if boxed:
+        respell_families(boxed)
+    respell_arrays([values for _, _, values in found], names, numbers)
+    for label in noted:
+        if label not in measured:
+            respell_labels(annotated, label)
+    recordings: list[Recording] = []
+    for recording, row, values in found:
+        for member in memberships(row, values, sides):
+            _claim(claimed, (member.cells["recording"],), member, sides, again=True)
+        recordings += by_split(recording, row, values, wanted) if values else [recording]
+    for label in noted:
+        if not any(label in span.fields for recording in recordings for span in recording.spans):
+            raise CaptureError(
+                f"{index.path} has no column {label}, and no annotation of {recordings[0].source.name} has "
+                f"the field emma:{label}{' or core:label' if len(noted) == 1 else ''}."
+            )
+    return recordings
+
+
+def _listed(row: IndexRow, source: Source, labels: dict[str, Any], split: Split, tunings: bool) -> Recording:
+    """All of a source as its row describes it. The index's sample rate overrides the file's."""
+
+    def span(number: int) -> Span:
+        stretch = source.stretches[number]
+        return Span(stretch, 0, stretch.length, labels)
+
+    carrier = row.cells.get("carrier_hz") if tunings else None
+    return Recording(
+        replace(source, sample_rate_hz=row.number("sample_rate") or source.sample_rate_hz),
+        OnDemand(len(source.stretches), span),
+        row.cells,
+        split,
+        path=row.cells["path"],
+        where=row.where,
+        snr_db=row.number("snr_db"),
+        carrier_hz=carrier_of(carrier, row.where) if carrier else None,
+    )
+
+
+def _no_label(index: Index, row: IndexRow, source: Source, label: str) -> CaptureError:
+    hint = f"If an array holds it, give --column {label}=ARRAY. " if holds_arrays(row.path) else ""
+    return CaptureError(
+        f"{index.path} has no column {label}, and {source.name} has no annotations to take it from. "
+        f"{hint}{suggest(label, index.columns)}"
+    )
+
+
+def _by_recording(rows: list[IndexRow], hold_out: Sequence[str]) -> list[list[IndexRow]]:
+    """Rows with an `antenna` number and the same `recording` are one array."""
+    arrays: dict[str, list[IndexRow]] = defaultdict(list)
+    for row in rows:
+        for column in ("group", "band", *hold_out):
+            check_name(row.cells.get(column, ""), column, row.where, is_group=True)
+        check_name(row.cells.get("recording", ""), "recording", row.where)
+        if "antenna" in row.cells:
+            if "recording" not in row.cells:
+                raise CaptureError(
+                    f"{row.where}: a row with an antenna needs a recording to say which array it joins."
+                )
+            arrays[row.cells["recording"]].append(row)
+    for members in arrays.values():
+        members.sort(key=lambda row: row.number("antenna") or 0)
+        for one, other in pairwise(members):
+            if one.number("antenna") == other.number("antenna"):
+                raise CaptureError(f"{other.where}: this antenna is already listed at {one.where}.")
+    return [*arrays.values(), *([row] for row in rows if "antenna" not in row.cells)]
+
+
+def _first_antenna(members: Sequence[IndexRow], shared: Sequence[str]) -> IndexRow:
+    """The row that speaks for an array. All must agree in the `shared` columns, and in any stated tuning."""
+    row = members[0]
+    for other in members[1:]:
+        differing = [column for column in shared if other.cells.get(column) != row.cells.get(column)]
+        differing += [
+            key for key in ("sample_rate", "carrier_hz") if other.number(key) not in (None, row.number(key))
+        ]
+        if differing:
+            raise CaptureError(f"{other.where}: {differing[0]} differs from {row.where}, the same recording.")
+    return row
+
+
+def _sources(
+    index: Index, members: Sequence[IndexRow], options: ReadOptions, claimed: _Claims, sides: Sequence[str]
+) -> list[Source]:
+    """The recordings in one listed file, or the one array of several."""
+    sources = []
+    for row in members:
+        own: dict[str, Any] = {name: row.cells.get(name) for name in PER_FILE}
+        try:
+            read = read_sources(index.path.parent / row.path, replace(options, **own))
+        except InvalidInputError as error:
+            raise CaptureError(f"{row.where}: {error}") from error
+        for source in read:
+            # Other metadata does not make SigMF's samples another recording.
+            hashes = source.file_hashes[:1] if source.adapter == "sigmf" else source.file_hashes
+            _claim(claimed, (*hashes, source.member), row, sides, again=False)
+        sources += read
+    return sources if len(members) == 1 else [as_antennas(sources)]
+
+
+def _claim(
+    claimed: _Claims, identity: tuple[str, ...], row: IndexRow, sides: Sequence[str], again: bool
+) -> None:
+    earlier = claimed.setdefault(identity, row)
+    for column in reversed(sides):
+        mine, theirs = (item.cells.get(column, "") for item in (row, earlier))
+        if mine.casefold() != theirs.casefold():
+            raise CaptureError(
+                f"{row.where}: {row.cells['path']} is the same recording as at {earlier.where}, "
+                f"but in {column} '{mine}', not '{theirs}'. A recording belongs to one {column}, "
+                "or it would leak across folds."
+            )
+    if earlier is not row and not again:
+        raise CaptureError(f"{row.where}: {row.cells['path']} repeats the samples listed at {earlier.where}.")

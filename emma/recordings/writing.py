@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,9 @@ from emma.metrics.base import Array
 from emma.parallel import Progress, silent
 from emma.primitives import Split
 from emma.recordings.columns import IndexTasks
-from emma.recordings.levels import Peaks, check_peaks
-from emma.recordings.recordings import Recording
-from emma.recordings.windows import blocks, screen
+from emma.recordings.windows import Peaks, Recording, blocks, check_peaks, screen
 from emma.schemas.recipe import MAX_ANTENNAS, MAX_SCENES, ArraySpec
-from emma.schemas.release import CaptureSource, DatasetEntry
+from emma.schemas.release import GROUP_PREFIX, CaptureSource, DatasetEntry
 from emma.targets.classes import ClassTarget
 
 REVISION = "import-1"
@@ -38,7 +36,7 @@ log = logging.getLogger(__name__)
 def write_dataset(
     staging: Path,
     name: str,
-    recordings: Sequence[Recording],
+    recordings: Iterable[Recording],
     wanted: IndexTasks,
     window: int,
     squelch_db: float | None = None,
@@ -51,6 +49,7 @@ def write_dataset(
 
     Without `carriers`, no scene records its carrier frequency.
     """
+    recordings = sorted(recordings, key=lambda recording: recording.key)
     num_rx = _antenna_count(recordings)
     geometry = None if array is None else _geometry(array, num_rx, recordings[0].source.name)
     kept, dropped, peaks = [], Counter[str](), Peaks()
@@ -83,12 +82,8 @@ def write_dataset(
     require_space(staging, entry.scene_bytes * total)
     with progress("Writing scenes", total) as advance:
         for split, count in counts.items():
-            rows = (
-                row
-                for item, keep in kept
-                if item.split is split
-                for row in _rows(entry, item, keep, carriers)
-            )
+            own = [(item, keep) for item, keep in kept if item.split is split]
+            rows = (row for item, keep in own for row in _rows(entry, item, keep, wanted.hold_out, carriers))
             for shard in shards_of(staging, entry, split, count):
                 shard.write(islice(rows, shard.count))
                 advance(shard.count)
@@ -99,11 +94,11 @@ def _check_nothing_lost(kept: Sequence[tuple[Recording, Array]], wanted: IndexTa
     """Refuse to lose a whole class or group of the index, which would make it another task."""
     classes = [task.spec.label for task in wanted.tasks if isinstance(task.target, ClassTarget)]
     for column in (*classes, *(wanted.hold_out or ["group"])):
-        left = {item.row.cells.get(column) for item, keep in kept if keep.any()}
+        left = {item.names.get(column) for item, keep in kept if keep.any()}
         for item, _ in kept:
-            if (name := item.row.cells.get(column)) and name not in left:
+            if (name := item.names.get(column)) and name not in left:
                 raise CaptureError(
-                    f"{item.row.where}: no scene came from {item.source.name}, nor from any other recording "
+                    f"{item.where}: no scene came from {item.source.name}, nor from any other recording "
                     f"with the {column} '{name}'. Use a shorter --window, leave out --squelch or "
                     "--annotations, or remove those rows."
                 )
@@ -126,7 +121,7 @@ def _antenna_count(recordings: Sequence[Recording]) -> int:
     for other in recordings:
         if other.source.num_rx != first.num_rx:
             raise CaptureError(
-                f"{other.row.where}: {other.source.name} has {other.source.num_rx} antennas, but "
+                f"{other.where}: {other.source.name} has {other.source.num_rx} antennas, but "
                 f"{first.name} has {first.num_rx}. Import them separately. {_SEVERAL}"
             )
     if first.num_rx > MAX_ANTENNAS:
@@ -162,32 +157,39 @@ def _entry(
     return entry
 
 
-def _rows(entry: DatasetEntry, recording: Recording, keep: Array, carriers: bool) -> Iterator[Row]:
-    labels, about = LabelExtractor.for_entry(entry), recording.scene_fields
-    filing = {
-        "dataset_id": entry.dataset_id,
-        "split": recording.split.value,
-        "source": recording.row.cells["path"],
+def scene_facts(recording: Recording, hold_out: Sequence[str]) -> dict[str, Any]:
+    """The `scene` metadata that all of a recording's windows share."""
+    names, source = recording.names, recording.source
+    return {
+        "group": names.get("group", names.get(hold_out[0]) if hold_out else None),
+        "recording": names.get("recording", recording.key),
+        "band": names.get("band"),
+        "snr_db": recording.snr_db,
+        "sample_rate_hz": source.sample_rate_hz,
+        "adapter": source.adapter,
+        "source_hashes": source.file_hashes,
+        **{GROUP_PREFIX + column: names.get(column) for column in hold_out},
     }
+
+
+def _rows(
+    entry: DatasetEntry, recording: Recording, keep: Array, hold_out: Sequence[str], carriers: bool
+) -> Iterator[Row]:
+    labels, about, key = LabelExtractor.for_entry(entry), scene_facts(recording, hold_out), recording.key
+    path = recording.path or Path(recording.source.name).name
+    filing = {"dataset_id": entry.dataset_id, "split": recording.split.value, "source": path}
     boxed = [name for name, kind in entry.label_types.items() if kind == "boxes"]
-    number, stated_hz = 0, recording.carrier_hz if carriers else None
+    number = 0
     for span, start, windows in blocks(recording.source, recording.spans, entry.samples):
         scene = {**about, **span.scene}
-        tuned = (
-            scene.pop("carrier_hz", None),
-            stated_hz,
-            span.stretch.carrier_hz,
-            recording.source.carrier_hz,
-        )
-        if carriers and any(tuned):
-            scene["carrier_hz"] = next(filter(None, tuned))
+        stated_hz = scene.pop("carrier_hz", None) or recording.carrier_hz
+        if carriers and (carrier_hz := stated_hz or span.stretch.carrier_hz or recording.source.carrier_hz):
+            scene["carrier_hz"] = carrier_hz
         for offset in np.flatnonzero(keep[number : number + len(windows)]).tolist():
             iq = windows[offset] * 32768 if entry.dtype == "int16" else windows[offset]
             first = start + offset * entry.samples
-            boxes = (
-                dict.fromkeys(boxed, recording.boxes.within(first, entry.samples)) if recording.boxes else {}
-            )
+            boxes = dict.fromkeys(boxed, recording.boxes(first, entry.samples)) if recording.boxes else {}
             metadata = {"scene": {**scene, "start": first}, "emitters": [span.fields | boxes]}
-            scene_id = f"{recording.key}-{number + offset:08d}"
+            scene_id = f"{key}-{number + offset:08d}"
             yield {"scene_id": scene_id, **filing, **scene_row(entry, labels, number + offset, iq, metadata)}
         number += len(windows)

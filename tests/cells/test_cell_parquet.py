@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from emma.cells.parquet import read_records
-from emma.cells.parquet_layout import row_groups
+from emma.cells.parquet import read_records, row_groups
 from emma.errors import PredictionSchemaError
 from emma.harness.prediction_files import read_predictions
 from forgery import rehash

@@ -22,12 +22,14 @@ from emma.harness.prediction_cells import cell_reader
 from emma.harness.prediction_files import read_predictions
 from emma.recordings.columns import index_tasks
 from emma.recordings.formats.source import ReadOptions
-from emma.recordings.recordings import load_recordings
+from emma.recordings.importer import load_recordings
+from emma.recordings.index import open_index
+from emma.recordings.writing import scene_facts
 from emma.schemas.release import TaskPlan
 from support import ROOT, emma, seeded, small_recipe, write
 
 COUNT = 6
-TASKS = index_tasks([], "kind", "range_m", []).tasks
+WANTED = index_tasks([], "kind", "range_m", [])
 COLUMNS = ("kind", "range_m", "group")
 
 
@@ -47,10 +49,11 @@ def save(name, header, rows, delimiter=",", above="", encoding="utf-8", **dialec
 
 
 def loaded(source, arrays=None):
-    found = load_recordings(Path(source), TASKS, ReadOptions(Path()), False, (), arrays)
+    index = open_index(Path(source), {}, arrays or {}, list(WANTED.parsers), [])
+    found = load_recordings(index, WANTED, ReadOptions(Path(), by_row=bool(arrays)), False)
     return [
-        (span.fields["kind"], span.fields["range_m"], (item.scene_fields | span.scene)["group"])
-        for item in sorted(found, key=lambda item: item.row.cells["path"])
+        (span.fields["kind"], span.fields["range_m"], (scene_facts(item, []) | span.scene)["group"])
+        for item in sorted(found, key=lambda item: item.path)
         for span in item.spans
     ]
 
@@ -74,7 +77,7 @@ def as_predictions(table, truth, parquet=False, **style):
     """Each column is read as `write` reads it, against the classes and folds of the `truth`."""
     columns = []
     for task, cells, true in zip(
-        (*TASKS, TASKS[0]), zip(*table, strict=True), zip(*truth, strict=True), strict=True
+        (*WANTED.tasks, WANTED.tasks[0]), zip(*table, strict=True), zip(*truth, strict=True), strict=True
     ):
         content = {"scene_id": ["s"] * COUNT, "fold": ["f"] * COUNT, "prediction": list(cells)}
         if parquet:

@@ -51,8 +51,6 @@ def test_an_option_that_cannot_apply_is_refused_as_a_flag_and_as_a_cell(option, 
     if isinstance(value, str):
         with pytest.raises(CaptureError, match=f"{cause}.*index.csv:2"):
             run([f'{path},a,x,"{value}"'], f",{option}")
-        with pytest.raises(CaptureError, match=cause):
-            read(path, **{option: value})
     assert not Path("real").exists()
 
 

@@ -168,7 +168,7 @@ def test_a_column_comes_from_exactly_one_place(line, code, cause):
 
 
 def test_rows_are_streamed_and_keep_their_labels_across_blocks(monkeypatch):
-    monkeypatch.setattr("emma.recordings.row_values._BLOCK_VALUES", 50)
+    monkeypatch.setattr("emma.recordings.rows._BLOCK_VALUES", 50)
 
     def peak_bytes(count):
         numbers = np.arange(count)

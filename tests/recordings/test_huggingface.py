@@ -45,7 +45,7 @@ def test_datasets_and_mlcroissant_give_the_releases_samples_and_labels(monkeypat
     datasets, mlcroissant = pytest.importorskip("datasets"), pytest.importorskip("mlcroissant")
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
     monkeypatch.setattr("emma.datasets.shards._MAX_SHARD_SCENES", 4)
-    monkeypatch.setattr("emma.recordings.huggingface.export._FILE_BYTES", 8 * 4 * 2 * 64 * 2)
+    monkeypatch.setattr("emma.recordings.huggingface._FILE_BYTES", 8 * 4 * 2 * 64 * 2)
     generate(
         [small_recipe(train=20, dev=10, samples=64), small_recipe("S2T", 8, 8, samples=160)], "data", jobs=1
     )

@@ -1,30 +1,39 @@
 """Public datasets, each read from its makers' own files."""
 
+import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from emma import plugins
+from emma.errors import DeclarationError
+from emma.recordings.catalog import archives
+from emma.recordings.catalog.dataset import Dataset, Task
+
+ARCHIVES = "emma.archives"
+"""The entry points by which other packages add modules like those of `archives`."""
+SUITES = {"air-1": ["ism-signals", "ism-protocols", "ble-angles", "wifi-activity", "ft8-snr", "uwb-path"]}
 
 
-@dataclass(frozen=True)
-class Task:
-    """A task of an archive, in words. No release stores these."""
-
-    name: str
-    title: str
-    unit: str
-    """Of its label. Classes have none."""
-    about: str
+def datasets() -> dict[str, Dataset]:
+    """EMMA's own datasets and those of installed packages, by name."""
+    own = [info.name for info in pkgutil.iter_modules(archives.__path__) if not info.name.startswith("_")]
+    modules = [import_module(f"{archives.__name__}.{name}") for name in own]
+    modules += [plugins.load(ARCHIVES, name, DeclarationError) for name in plugins.installed(ARCHIVES)]
+    found: dict[str, Dataset] = {}
+    for module in modules:
+        if not isinstance(dataset := getattr(module, "DATASET", None), Dataset):
+            raise DeclarationError(
+                f"An entry point of {ARCHIVES} names a module with a DATASET, unlike {module}."
+            )
+        if dataset.name in (*found, *SUITES):
+            raise DeclarationError(f"{module.__name__}: the catalogue already has {dataset.name}. Rename it.")
+        table = Path(str(module.__file__)).with_suffix(".csv")
+        found[dataset.name] = replace(dataset, table=table, notes=module.__doc__ or "")
+    return found
 
 
 def archive_tasks() -> Mapping[str, Task]:
-    """The tasks that the catalogue's archives declare, by name."""
-    tasks = [
-        Task("BLE-COLUMN", "Bluetooth angle, columns", "degrees", "Find a tone's angle along the columns."),
-        Task("BLE-ROW", "Bluetooth angle, rows", "degrees", "Find a tone's angle along the rows."),
-        Task("FT8-SNR", "FT8 signal report", "dB", "Estimate the SNR that the decoder reported."),
-        Task("ISM-CODE", "ISM line code", "", "Name the line code of a sensor's burst."),
-        Task("ISM-PROTOCOL", "ISM protocol", "", "Name the protocol of a sensor's burst."),
-        Task("ISM-WIDTH", "ISM pulse width", "octaves", "Estimate the width of a burst's shortest symbol."),
-        Task("UWB-PATH", "UWB direct path", "", "Say whether the direct path is clear, weakened or blocked."),
-        Task("WIFI-ACTIVITY", "Wi-Fi activity", "", "Name what a person does between two Wi-Fi cards."),
-    ]
-    return {task.name: task for task in tasks}
+    """The tasks that the catalogue's datasets declare, by name."""
+    return {task.name: task for dataset in datasets().values() for task in dataset.own_tasks}

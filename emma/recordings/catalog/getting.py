@@ -1,6 +1,6 @@
 """From names in the catalogue to one release."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
@@ -12,29 +12,16 @@ from emma.datasets.release import Release
 from emma.errors import CaptureError, UsageError, suggest
 from emma.files import StrPath
 from emma.parallel import Progress, silent
-from emma.recordings.catalog import (
-    array_aoa,
-    ism_modulation,
-    oracle,
-    radioml_2016,
-    radioml_2018,
-    uwb_los,
-    wisig,
-)
-from emma.recordings.catalog.air import ble, ft8, ism, uwb, wifi
-from emma.recordings.catalog.entry import Entry, Reading, Request
-from emma.recordings.catalog.locating import locate
-from emma.recordings.catalog.pinned import Repository
-from emma.recordings.columns import Names, declared_tasks, index_tasks
+from emma.recordings.catalog import SUITES as SUITES
+from emma.recordings.catalog import datasets
+from emma.recordings.catalog.dataset import Classes, Dataset, Reading, Request
+from emma.recordings.catalog.sources import Row, Supplied, copies_in, pinned_files
+from emma.recordings.columns import IndexTasks, Names, declared_tasks, index_tasks
 from emma.recordings.writing import write_dataset
 from emma.schemas.release import DataReleaseManifest, DatasetEntry
-from emma.tasks.registry import build_task
+from emma.schemas.task import TaskDeclaration
 
-_AIR_1 = (ism.SIGNALS, ism.PROTOCOLS, ble.ENTRY, wifi.ENTRY, ft8.ENTRY, uwb.ENTRY)
-_OTHERS = (array_aoa, uwb_los, ism_modulation, radioml_2016, radioml_2018, wisig, oracle)
-ENTRIES = {entry.name: entry for entry in (*(module.ENTRY for module in _OTHERS), *_AIR_1)}
-SUITES = {"air-1": [entry.name for entry in _AIR_1]}
-"""Names that stand for several entries."""
+_PACKED = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z")
 FITTING_RECIPE = "heads-2"
 
 
@@ -42,17 +29,17 @@ def list_catalog() -> list[dict[str, Any]]:
     """A record for each dataset: its name, tasks, what it holds out, where it comes from, and its terms."""
     return [
         {
-            "name": entry.name,
-            "tasks": [str(task) for task in entry.tasks],
-            "summary": entry.summary,
-            "holds_out": entry.holds_out,
-            "needs": [] if isinstance(entry.files, Repository) else list(entry.files),
-            "source": entry.source,
-            "licence": entry.licence,
-            "credit": entry.credit,
-            "suite": next((suite for suite, names in SUITES.items() if entry.name in names), None),
+            "name": name,
+            "tasks": dataset.task_names,
+            "summary": dataset.summary,
+            "holds_out": dataset.holds_out,
+            "needs": list(dataset.source.names) if isinstance(dataset.source, Supplied) else [],
+            "source": dataset.source.address,
+            "licence": dataset.licence,
+            "credit": dataset.credit,
+            "suite": next((suite for suite, names in SUITES.items() if name in names), None),
         }
-        for entry in ENTRIES.values()
+        for name, dataset in datasets().items()
     ]
 
 
@@ -70,70 +57,107 @@ def get_catalog(
     that is in none of them is downloaded into EMMA's cache. A large dataset gives a seeded subsample, unless
     `everything` is wanted. After any error, `output` is as it was.
     """
-    entries = _entries([names] if isinstance(names, str) else list(names))
+    chosen = _named([names] if isinstance(names, str) else list(names))
     paths = [Path(path) for path in ([sources] if isinstance(sources, str | PathLike) else sources)]
     # Nothing here can be resumed, so an interrupted run keeps no staged files either.
-    with replace(DataReleaseManifest.layout, resumable=False).replace(output, paths) as staging:
-        with ExitStack() as resources:
-            try:
-                # Every file is checked before the first scene is written, which takes far longer.
-                found = locate(entries, paths)
-                readings = {
-                    entry.name: entry.read(
-                        Request(
-                            entry, _files(entry, found[entry.name], progress), everything, resources, progress
-                        )
-                    )
-                    for entry in entries
-                }
-            except OSError as error:
-                raise CaptureError(f"A source cannot be read: {error}") from error
-            datasets = [_write(staging, entry, readings[entry.name], progress) for entry in entries]
-        specs = [build_task(task, entry.declared.get(task)).spec for entry in entries for task in entry.tasks]
-        version = max((spec.version for spec in specs), key=lambda version: version.order)
-        assemble(staging, datasets, version, FITTING_RECIPE).save(staging)
+    layout = replace(DataReleaseManifest.layout, resumable=False)
+    with layout.replace(output, paths) as staging, ExitStack() as resources:
+        try:
+            found, readings = locate(chosen, paths), []
+            # Every file is checked before the first scene is written, which takes far longer.
+            for dataset in chosen:
+                source, local = dataset.source, found[dataset.name]
+                if isinstance(source, Supplied):
+                    files: Mapping[Path, Sequence[Row]] = dict.fromkeys(local, ())
+                else:
+                    files = pinned_files(source, dataset.rows(), local, progress)
+                readings.append(dataset.read(Request(dataset, files, everything, resources, progress)))
+        except OSError as error:
+            raise CaptureError(f"A source cannot be read: {error}") from error
+        entries, versions = [], []
+        for dataset, reading in zip(chosen, readings, strict=True):
+            wanted = _tasks(dataset, reading.hold_out)
+            entries.append(_write(staging, dataset, reading, wanted, progress))
+            versions.append(wanted.version)
+        version = max(versions, key=lambda version: version.order)
+        assemble(staging, entries, version, FITTING_RECIPE).save(staging)
     return Release.open(output)
 
 
-def _entries(names: Sequence[str]) -> list[Entry]:
-    known = SUITES | {name: [name] for name in ENTRIES}
+def _named(names: Sequence[str]) -> list[Dataset]:
+    every = datasets()
+    known = SUITES | {name: [name] for name in every}
     if not names:
         raise UsageError(f"Name at least one dataset. Known: {', '.join(known)}.")
     for name in names:
         if name.lower() not in known:
             raise UsageError(f"The catalogue has no dataset '{name}'. {suggest(name, known)}")
-    return [ENTRIES[name] for name in sorted({member for name in names for member in known[name.lower()]})]
+    return [every[name] for name in sorted({member for name in names for member in known[name.lower()]})]
 
 
-def _files(entry: Entry, found: list[Path], progress: Progress) -> Sequence[Path]:
-    if not isinstance(entry.files, Repository):
-        return found
-    return entry.files.checked(found[0]) if found else entry.files.downloaded(progress)
+def locate(chosen: Sequence[Dataset], paths: Sequence[Path]) -> dict[str, list[Path]]:
+    """By dataset, what the paths hold of it: the supplied files, or copies of the pinned ones, if any."""
+    found: dict[str, dict[Path, Path]] = {dataset.name: {} for dataset in chosen}
+    titles = {dataset.name: f"{dataset.name} ({dataset.source.wanted})" for dataset in chosen}
+    for path in paths:
+        if not (path.is_file() or path.is_dir()):
+            raise CaptureError(f"--from {path}: there is no such file or folder.")
+        if path.is_file() and path.suffix.lower() in _PACKED:
+            raise CaptureError(f"{path} is an archive. Unpack it, and give the result with --from.")
+        own = {dataset.name: _found_in(path, dataset, is_alone=len(chosen) == 1) for dataset in chosen}
+        if not any(own.values()):
+            message = f"{path} holds nothing of {' or '.join(titles.values())}."
+            if any(isinstance(dataset.source, Supplied) and dataset.source.copies for dataset in chosen):
+                message += " Unpack any archive, and give a file of another name by itself, for one dataset."
+            raise CaptureError(message)
+        for name, files in own.items():
+            found[name] |= {file.resolve(): file for file in files}
+    for dataset in chosen:
+        if isinstance(source := dataset.source, Supplied) and not found[dataset.name]:
+            raise UsageError(
+                f"EMMA cannot download {titles[dataset.name]}. Get it from {source.address}, and give it "
+                "with --from."
+            )
+    return {name: list(files.values()) for name, files in found.items()}
 
 
-def _write(staging: Path, entry: Entry, reading: Reading, progress: Progress) -> DatasetEntry:
-    recordings = sorted(reading.recordings, key=lambda recording: recording.key)
+def _found_in(path: Path, dataset: Dataset, is_alone: bool) -> list[Path]:
+    if isinstance(dataset.source, Supplied):
+        return [path] if is_alone and path.is_file() else dataset.source.files_in(path)
+    return copies_in(path, dataset.rows()) if path.is_dir() else []
+
+
+def _tasks(dataset: Dataset, hold_out: Sequence[str]) -> IndexTasks:
     declared = {
-        name: task.model_copy(update={"in_ood_avg": name not in entry.unranked})
-        for name, task in entry.declared.items()
+        task.name: TaskDeclaration.build(
+            kind="classification" if isinstance(task.label, Classes) else "regression",
+            label=task.label.column,
+            hold_out=task.hold_out,
+            in_ood_avg=not task.unranked,
+        )
+        for task in dataset.own_tasks
     }
-    tasks = (
-        declared_tasks(declared, reading.hold_out)
-        if declared
-        else index_tasks(entry.tasks, (), (), reading.hold_out)
+    return (
+        declared_tasks(declared, hold_out) if declared else index_tasks(dataset.task_names, (), (), hold_out)
     )
-    dataset = write_dataset(
-        staging, entry.name, recordings, tasks, entry.window, entry.squelch_db, entry.array, progress
+
+
+def _write(
+    staging: Path, dataset: Dataset, reading: Reading, wanted: IndexTasks, progress: Progress
+) -> DatasetEntry:
+    recordings = list(reading.recordings)
+    entry = write_dataset(
+        staging, dataset.name, recordings, wanted, dataset.window, dataset.squelch_db, dataset.array, progress
     )
-    assert dataset.capture is not None
+    assert entry.capture is not None
     origin = {
-        "source": entry.source,
-        "credit": entry.credit,
-        "licence": entry.licence,
+        "source": dataset.source.address,
+        "credit": dataset.credit,
+        "licence": dataset.licence,
         "file_hashes": sorted({digest for item in recordings for digest in item.source.file_hashes}),
         "subsample": reading.subsample,
-        "archive": entry.archive,
-        "signal": entry.signal,
-        "unranked": dict(entry.unranked),
+        "archive": dataset.archive,
+        "signal": dataset.signal,
+        "unranked": {task.name: task.unranked for task in dataset.own_tasks if task.unranked},
     }
-    return dataset.model_copy(update={"capture": dataset.capture.model_copy(update=origin)})
+    return entry.model_copy(update={"capture": entry.capture.model_copy(update=origin)})

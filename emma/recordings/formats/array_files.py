@@ -7,21 +7,14 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import h5py
 import numpy as np
 
 from emma.errors import CaptureError
 from emma.hashing import hash_file
 from emma.metrics.base import Array
-from emma.recordings.formats.axes import AXES, parse_axes
-from emma.recordings.formats.containers import (
-    OPENERS,
-    StoredArray,
-    open_hdf5,
-    open_matlab,
-    open_npy,
-    open_npz,
-)
-from emma.recordings.formats.source import OnDemand, ReadOptions, Source, Stretch
+from emma.recordings.formats.containers import StoredArray, open_array
+from emma.recordings.formats.source import AXES, OnDemand, ReadOptions, Source, Stretch, parse_axes
 from emma.recordings.formats.tuning import setting_of, tuned_by_values
 from emma.schemas.recipe import MAX_ANTENNAS
 
@@ -31,27 +24,20 @@ _KEPT_BYTES = 128 << 20
 _FILL_RUN = 16
 
 
-def read_npy(path: Path, options: ReadOptions) -> list[Source]:
-    return [_source(path, open_npy(path, None, options.scratch), options)]
-
-
-def read_npz(path: Path, options: ReadOptions) -> list[Source]:
-    return [_source(path, open_npz(path, options.variable, options.scratch), options)]
-
-
-def read_hdf5(path: Path, options: ReadOptions) -> list[Source]:
-    """The variable that `options` names in an HDF5 or MATLAB 7.3 file. An only array needs no name."""
-    import h5py
-
-    with h5py.File(path) as file:
-        runs = len(file["rf_data_index"]) if "rf_data" in file and "rf_data_index" in file else 0
-    stored = open_hdf5(path, options.variable or ("rf_data" if runs else None), options.scratch)
+def read_array(path: Path, options: ReadOptions) -> list[Source]:
+    """The variable that `options` names. An only array needs no name."""
+    runs = 0
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        with h5py.File(path) as file:
+            runs = len(file["rf_data_index"]) if "rf_data" in file and "rf_data_index" in file else 0
+    stored = open_array(path, options.variable or ("rf_data" if runs else None), options.scratch)
     if runs > 1 or (runs and _has_fill(stored)):
         raise CaptureError(
             f"{path} is a Digital RF file with gaps, which EMMA does not read. "
             "Save each continuous block with the digital_rf package, as a NumPy array."
         )
-    return [_source(path, stored, options)]
+    source = array_source(path, stored, options)
+    return [tuned_by_values(source, _settings(path, stored, options.scratch)) if options.tunings else source]
 
 
 def _has_fill(stored: StoredArray) -> bool:
@@ -64,10 +50,6 @@ def _has_fill(stored: StoredArray) -> bool:
             if b"\1" * _FILL_RUN in lowest.T.tobytes():
                 return True
     return False
-
-
-def read_matlab(path: Path, options: ReadOptions) -> list[Source]:
-    return [_source(path, open_matlab(path, options.variable, options.scratch), options)]
 
 
 def _field_order(path: Path, names: tuple[str, ...]) -> tuple[str, str]:
@@ -151,18 +133,13 @@ def _name_axes(path: Path, shape: tuple[int, ...], is_complex: bool, options: Re
     return axes
 
 
-def _source(path: Path, stored: StoredArray, options: ReadOptions) -> Source:
-    source = array_source(path, stored, options)
-    return tuned_by_values(source, _settings(path, stored, options.scratch)) if options.tunings else source
-
-
 def _settings(path: Path, stored: StoredArray, scratch: Path) -> Iterator[tuple[str, Any]]:
     """The single values around `stored` whose names are those of a receiver's settings."""
     found, groups = list(stored.attributes), PurePosixPath(stored.name).parents
     for name in filter(setting_of, stored.neighbours):
         if PurePosixPath(name).parent in groups:
             with suppress(CaptureError, ValueError):  # An object of such a name is no setting.
-                other = OPENERS[path.suffix.lower()](path, name, scratch)
+                other = open_array(path, name, scratch)
                 if other.shape is not None and math.prod(other.shape) == 1:
                     found.append((name, other.fetch(())))
     for name, values in found:

@@ -13,11 +13,9 @@ from emma.errors import CaptureError
 from emma.hashing import hash_file
 from emma.metrics.base import Array
 from emma.recordings.formats.array_files import array_source
-from emma.recordings.formats.axes import parse_axes
 from emma.recordings.formats.containers import StoredArray
-from emma.recordings.formats.datatypes import ALIASES, Q11, check_bytes, component_type
-from emma.recordings.formats.signatures import recognise
-from emma.recordings.formats.source import ReadOptions, Source, interleaved
+from emma.recordings.formats.signatures import ALIASES, Q11, check_bytes, component_type, recognise
+from emma.recordings.formats.source import ReadOptions, Source, interleaved, parse_axes
 from emma.recordings.formats.tuning import GQRX, tuned_by_name
 
 log = logging.getLogger(__name__)

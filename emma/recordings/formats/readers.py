@@ -1,4 +1,4 @@
-"""Choosing a reader by a file's extension."""
+"""The kinds of sample file, each with its reader and the options of an import that apply to it."""
 
 import lzma
 import math
@@ -6,9 +6,10 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
@@ -16,12 +17,14 @@ import numpy as np
 
 from emma.errors import CaptureError
 from emma.metrics.base import Array
-from emma.recordings.formats import array_files, sigmf_files
-from emma.recordings.formats.kinds import PER_FILE, SIGMF_ARCHIVES, check_applies, kind_of
+from emma.recordings.formats import sigmf_files
+from emma.recordings.formats.array_files import read_array
 from emma.recordings.formats.raw_files import read_raw
 from emma.recordings.formats.signatures import HEADED, recognise
 from emma.recordings.formats.source import Annotation, ReadOptions, Source
 from emma.recordings.formats.wav_files import read_wav
+
+SIGMF_ARCHIVES = (".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip")
 
 _OWN = {
     "a MATLAB file": (".mat",),
@@ -42,22 +45,47 @@ _TUNING_TOLERANCE = 1e-4
 """Receivers may state their own measured rates and carriers, which lie some parts in a million apart."""
 
 
-def _read_archive(path: Path, options: ReadOptions) -> list[Source]:
-    sources, is_collection = sigmf_files.read_archive(path, options)
-    return [as_antennas(sources)] if is_collection else sources
+class Kind(StrEnum):
+    """A kind of sample file, as messages name it."""
+
+    RAW = "a raw file"
+    WAV = "a WAV file"
+    SIGMF = "a SigMF recording"
+    ARRAY = "a .npy file"
+    NAMED_ARRAYS = "a MATLAB, HDF5 or .npz file"
 
 
-_READERS: dict[str, Callable[[Path, ReadOptions], list[Source]]] = {
-    ".sigmf-meta": sigmf_files.read_pair,
-    ".sigmf-data": sigmf_files.read_pair,
-    ".sigmf-collection": lambda path, options: [as_antennas(sigmf_files.read_collection(path, options))],
-    ".wav": read_wav,
-    ".npz": array_files.read_npz,
-    ".npy": array_files.read_npy,
-    ".mat": array_files.read_matlab,
-    ".h5": array_files.read_hdf5,
-    ".hdf5": array_files.read_hdf5,
+_ENDINGS = {
+    Kind.WAV: (".wav",),
+    Kind.SIGMF: (".sigmf-meta", ".sigmf-data", ".sigmf-collection", *SIGMF_ARCHIVES),
+    Kind.ARRAY: (".npy",),
+    Kind.NAMED_ARRAYS: (".npz", ".mat", ".h5", ".hdf5"),
 }
+ARRAYS = (Kind.ARRAY, Kind.NAMED_ARRAYS)
+APPLIES_TO = {
+    "datatype": (Kind.RAW,),
+    "variable": (Kind.NAMED_ARRAYS,),
+    "axes": (Kind.RAW, *ARRAYS),
+    "annotations": (Kind.SIGMF,),
+    "column": ARRAYS,
+}
+"""The options that depend on the kind of file. Every other one applies to all kinds."""
+PER_FILE = ("datatype", "variable", "axes")
+"""The options that a column of the index may give for one file."""
+
+
+def kind_of(path: Path) -> Kind:
+    """The kind of the file at `path`, by its name. An unknown extension means raw samples."""
+    return next((kind for kind, endings in _ENDINGS.items() if path.name.lower().endswith(endings)), Kind.RAW)
+
+
+def check_applies(option: str, path: Path, way_out: str) -> None:
+    """Refuse an option that is not for this kind of file. The message ends in `way_out`."""
+    if kind_of(path) not in APPLIES_TO[option]:
+        raise CaptureError(
+            f"{path} is {kind_of(path)}, to which --{option} does not apply: "
+            f"it needs {' or '.join(APPLIES_TO[option])}. {way_out}"
+        )
 
 
 def read_sources(path: Path, options: ReadOptions) -> list[Source]:
@@ -65,14 +93,18 @@ def read_sources(path: Path, options: ReadOptions) -> list[Source]:
 
     The extension picks the format, and an unknown one means raw samples.
     """
-    for option in PER_FILE:
-        if getattr(options, option):
-            check_applies(option, path, "Leave it out.")
-        elif value := options.by_kind.get(option, {}).get(kind_of(path)):
-            options = replace(options, **{option: value})  # type: ignore[arg-type]
-    is_archive = path.name.lower().endswith(SIGMF_ARCHIVES)
+    readers = {Kind.RAW: read_raw, Kind.WAV: read_wav, Kind.SIGMF: _read_sigmf}
     with named_faults(path):
-        return (_read_archive if is_archive else _READERS.get(path.suffix.lower(), read_raw))(path, options)
+        return readers.get(kind_of(path), read_array)(path, options)
+
+
+def _read_sigmf(path: Path, options: ReadOptions) -> list[Source]:
+    if path.name.lower().endswith(SIGMF_ARCHIVES):
+        sources, is_collection = sigmf_files.read_archive(path, options.scratch)
+        return [as_antennas(sources)] if is_collection else sources
+    if path.suffix.lower() == ".sigmf-collection":
+        return [as_antennas(sigmf_files.read_collection(path))]
+    return [sigmf_files.read_pair(path)]
 
 
 @contextmanager

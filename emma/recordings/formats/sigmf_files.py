@@ -23,9 +23,8 @@ import numpy as np
 from emma.errors import CaptureError
 from emma.files import read_limited
 from emma.hashing import PREFIX, hash_bytes
-from emma.recordings.formats.datatypes import check_bytes, component_type
-from emma.recordings.formats.signatures import recognise_bytes
-from emma.recordings.formats.source import Annotation, ReadOptions, Source, Stretch, interleaved
+from emma.recordings.formats.signatures import check_bytes, component_type, recognise_bytes
+from emma.recordings.formats.source import Annotation, Source, Stretch, interleaved
 from emma.recordings.formats.tuning import hertz
 
 _MAX_META_BYTES = 256 << 20
@@ -43,7 +42,7 @@ class _Bytes:
     size: int
 
 
-def read_pair(path: Path, options: ReadOptions) -> list[Source]:
+def read_pair(path: Path) -> Source:
     """The recording of a SigMF pair, given either of its files."""
     meta = path.with_suffix(".sigmf-meta")
 
@@ -54,13 +53,13 @@ def read_pair(path: Path, options: ReadOptions) -> list[Source]:
             raise CaptureError(f"{meta} has no samples: {data.name} is missing.")
         return _Bytes(data, 0, data.stat().st_size)
 
-    return [_source(str(meta), read_limited(meta, _MAX_META_BYTES), locate)]
+    return _source(str(meta), read_limited(meta, _MAX_META_BYTES), locate)
 
 
-def read_collection(path: Path, options: ReadOptions) -> list[Source]:
+def read_collection(path: Path) -> list[Source]:
     """The recordings that a collection names, in its order and from its folder."""
     streams = _streams(read_limited(path, _MAX_META_BYTES))
-    return [read_pair(path.with_name(f"{name}.sigmf-meta"), options)[0] for name in streams]
+    return [read_pair(path.with_name(f"{name}.sigmf-meta")) for name in streams]
 
 
 def _streams(collection: bytes) -> list[str]:
@@ -69,13 +68,13 @@ def _streams(collection: bytes) -> list[str]:
     return [stream["name"] if isinstance(stream, dict) else stream[0] for stream in streams]
 
 
-def read_archive(path: Path, options: ReadOptions) -> tuple[list[Source], bool]:
+def read_archive(path: Path, scratch: Path) -> tuple[list[Source], bool]:
     """The recordings in an archive, and whether a collection makes them one array."""
     members: dict[PurePosixPath, _Bytes] = {}
 
     def unpack(name: str, stream: IO[bytes] | None) -> None:
         assert stream is not None
-        with stream, tempfile.NamedTemporaryFile(dir=options.scratch, delete=False) as copy:
+        with stream, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
             shutil.copyfileobj(stream, copy, _CHUNK_BYTES)
             members[PurePosixPath(name)] = _Bytes(Path(copy.name), 0, copy.tell())
 

@@ -1,17 +1,19 @@
 """What every file format is read into: stretches of samples that can be fetched a block at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from emma.errors import CaptureError
-from emma.hashing import hash_parts, short
+from emma.errors import CaptureError, suggest
 from emma.metrics.base import Array
 
 _Item = TypeVar("_Item")
+
+AXES = ("scene", "antenna", "iq", "sample")
 
 
 class OnDemand(Sequence[_Item]):
@@ -75,11 +77,6 @@ class Source:
     carrier_hz: float | None = None
 
     @property
-    def key(self) -> str:
-        """Derived from the content, so that no path enters a scene id."""
-        return short(hash_parts([*self.file_hashes, self.member]), 16)
-
-    @property
     def fits_int16(self) -> bool:
         """Whether the samples are integers of at most 16 bits, which int16 holds without loss."""
         return self.dtype.kind in "iu" and self.dtype.itemsize <= 2
@@ -109,8 +106,6 @@ class ReadOptions:
     """Whether an array's rows are labelled one by one, so that its first axis counts scenes by default."""
     blocks: dict[object, tuple[int, Array]] = field(default_factory=dict, compare=False, repr=False)
     """The first number and the samples of the scenes last fetched from each array. All files share it."""
-    by_kind: Mapping[str, Mapping[str, str]] = field(default_factory=dict, compare=False)
-    """By option and then by kind of file, the value for a file that has none of its own."""
     tunings: bool = True
     """Whether sample rates and carriers are also taken from recorders' file names and from beside arrays."""
 
@@ -143,3 +138,18 @@ def interleaved(
         return values.reshape(-1, num_rx, 2).transpose(1, 2, 0)
 
     return Stretch(length, read, start)
+
+
+def parse_axes(text: str | None) -> dict[str, int | None]:
+    """The axes in a text such as `sample,antenna=2,iq`, in order, with the sizes that it states."""
+    axes: dict[str, int | None] = {}
+    for word in re.sub(r" ?= ?", "=", " ".join((text or "").lower().replace(",", " ").split())).split():
+        axis, is_sized, size = word.partition("=")
+        if axis not in AXES:
+            raise CaptureError(f"--axes: unknown axis '{axis}'. {suggest(axis, AXES)}")
+        if axis in axes:
+            raise CaptureError(f"--axes must name each axis once, but has {axis} twice.")
+        if is_sized and not re.fullmatch(r"[1-9][0-9]{0,14}", size):
+            raise CaptureError(f"--axes: the size in '{word}' must be a count, as in antenna=2.")
+        axes[axis] = int(size) if is_sized else None
+    return axes

@@ -4,7 +4,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from emma.recordings.catalog import pinned
+from emma.recordings.catalog import sources
 
 
 class Files(BaseHTTPRequestHandler):
@@ -38,7 +38,7 @@ def server(monkeypatch, tmp_path, own_cache):
     """Stands in for GitHub, and serves the folder `makers`. A retry does not wait."""
     with Server(("127.0.0.1", 0), Files) as server:
         server.folder, server.asked = tmp_path / "makers", []
-        monkeypatch.setattr(pinned, "HOST", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(sources, "HOST", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr("pooch.core.time", type("NoWait", (), {"sleep": lambda seconds: None}))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -3,17 +3,16 @@
 import os
 import shutil
 import sys
-from collections import defaultdict
+from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import pytest
 
-from air_makers import write_makers
+from air_makers import use_tables, write_makers
 from emma.datasets import EMMADataset, Release, get_catalog
-from emma.recordings.catalog import pinned
-from emma.recordings.catalog.getting import ENTRIES, SUITES
+from emma.recordings.catalog import SUITES
 from support import OTHER_CPU, ROOT, contents, emma, emma_json, needs_x86, read_json, shell
 
 SETS = SUITES["air-1"]
@@ -26,7 +25,7 @@ def finished_air(once):
     def fill():
         write_makers()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(pinned, "TABLES", Path("tables"))
+            use_tables(patch.setattr, "tables")
             get_catalog("air-1", "air", "makers")
 
     return once("air", fill)
@@ -34,7 +33,7 @@ def finished_air(once):
 
 @pytest.fixture
 def air(finished_air, monkeypatch, server):
-    monkeypatch.setattr(pinned, "TABLES", finished_air / "tables")
+    use_tables(monkeypatch.setattr, finished_air / "tables")
     server.folder = finished_air / "makers"
     return finished_air / "air"
 
@@ -46,19 +45,20 @@ def scenes_of(air, name):
     return scenes, planes[:, :, 0] + 1j * planes[:, :, 1]
 
 
-@pytest.mark.parametrize("name", SETS)
-def test_a_shipped_table_keeps_each_recording_on_one_side_and_each_group_in_both_splits(name):
-    rows, tasks = pinned.table(name), ENTRIES[name].declared.values()
-    axes = sorted({axis for task in tasks for axis in task.hold_out})
-    assert [row["path"] for row in rows] == sorted(row["path"] for row in rows)
-    assert len({row["sha256"] for row in rows}) == len({row["path"] for row in rows})
-    sides = defaultdict(set)
-    for row in rows:
-        sides[row.get("recording", row["sha256"])].add(tuple(row[key] for key in ("split", *axes)))
-    assert {len(found) for found in sides.values()} == {1}
-    for axis in axes:
-        groups = {row[axis] for row in rows}
-        assert len({(row[axis], row["split"]) for row in rows}) == 2 * len(groups) > 2
+def test_each_source_file_is_cut_once(air):
+    cuts, makers = Counter(), air.parent / "makers"
+
+    def count(frame, event, argument):
+        if event == "call" and frame.f_code.co_name in ("_scene", "_scenes"):
+            cuts[frame.f_locals.get("window"), frame.f_locals["path"]] += 1
+
+    sys.setprofile(count)
+    try:
+        get_catalog("air-1", "air", makers)
+    finally:
+        sys.setprofile(None)
+    assert {path for _, path in cuts} == {path for path in makers.rglob("*") if path.is_file()}
+    assert set(cuts.values()) == {1}
 
 
 def test_ism_windows_start_where_the_table_says(air):
@@ -115,10 +115,10 @@ def test_one_bad_file_of_a_late_set_leaves_no_release(air, server):
 
 @needs_x86
 def test_another_cpu_gives_the_same_bytes(air):
-    script = "import pathlib, emma.recordings as r, emma.recordings.catalog.pinned as p, sys\n"
-    script += "p.TABLES = pathlib.Path(sys.argv[1], 'tables')\n"
+    script = "import sys; sys.path.append(sys.argv[2]); import air_makers, emma.recordings as r\n"
+    script += "air_makers.use_tables(setattr, sys.argv[1] + '/tables')\n"
     script += "r.get_catalog('air-1', 'other', sys.argv[1] + '/makers')"
-    shell([sys.executable, "-c", script, air.parent], env=OTHER_CPU)
+    shell([sys.executable, "-c", script, air.parent, ROOT / "tests"], env=OTHER_CPU)
     assert Release.open("other").content_hash == Release.open(air).content_hash
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from emma.errors import CaptureError
-from emma.recordings.catalog import pickle_steps
+from emma.recordings.catalog import pickles
 from emma.recordings.catalog.pickles import load_plain
 from support import emma
 
@@ -38,7 +38,7 @@ DAMAGED = {
 
 @pytest.mark.parametrize("kind", DAMAGED)
 def test_a_damaged_pickle_is_refused_in_little_memory(kind, monkeypatch):
-    monkeypatch.setattr(pickle_steps, "MAX_STEPS", 20_000)
+    monkeypatch.setattr(pickles, "MAX_STEPS", 20_000)
     steps, cause = DAMAGED[kind]
     Path("file").write_bytes(b"\x80\x04" + steps + b".")
     tracemalloc.start()

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from emma.errors import CaptureError
-from emma.recordings.catalog.getting import ENTRIES
-from emma.recordings.catalog.locating import locate
+from emma.recordings.catalog import datasets
+from emma.recordings.catalog.getting import locate
 from support import write
 
 COPIES = {
@@ -17,7 +17,7 @@ COPIES = {
 
 
 def test_copies_are_told_apart_in_a_folder_and_by_themselves():
-    entries, files = [ENTRIES[name] for name in COPIES], [write(path, "") for path in COPIES.values()]
+    entries, files = [datasets()[name] for name in COPIES], [write(path, "") for path in COPIES.values()]
     write("in/RML2016.10b.dat", "")
     expected = {name: [Path(path)] for name, path in COPIES.items()}
     assert locate(entries, [Path("in")]) == locate(entries, files) == expected
@@ -26,10 +26,10 @@ def test_copies_are_told_apart_in_a_folder_and_by_themselves():
 def test_the_makers_own_name_goes_before_a_copy():
     write(COPIES["radioml-2016"], "")
     own = write("in/RML2016.10a_dict.pkl", "")
-    assert locate([ENTRIES["radioml-2016"]], [Path("in")]) == {"radioml-2016": [own]}
+    assert locate([datasets()["radioml-2016"]], [Path("in")]) == {"radioml-2016": [own]}
 
 
 def test_a_folder_without_the_file_names_the_way_out():
     write("in/renamed.pkl", "")
     with pytest.raises(CaptureError, match="give a file of another name by itself"):
-        locate([ENTRIES["radioml-2016"]], [Path("in")])
+        locate([datasets()["radioml-2016"]], [Path("in")])

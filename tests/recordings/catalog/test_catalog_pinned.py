@@ -14,9 +14,9 @@ import pytest
 from scipy.io import savemat
 
 from emma.datasets import EMMADataset, Release, generate, get_catalog
-from emma.recordings.catalog import pinned
-from emma.recordings.catalog.getting import ENTRIES
-from support import CAPTURES, ROOT, contents, emma, emma_json, needs_captures, small_recipe
+from emma.recordings.catalog import datasets
+from emma.recordings.catalog.dataset import Dataset
+from support import CAPTURES, contents, emma, emma_json, needs_captures, small_recipe
 
 pytestmark = pytest.mark.usefixtures("server")
 MAKERS = os.environ.get("MAKERS")
@@ -35,11 +35,26 @@ def sha256(path):
 
 
 def pin(monkeypatch, folder):
-    """Pin whatever the repositories in `folder` hold, in place of the makers' files."""
+    """Pin whatever the repositories in `folder` hold, in place of the makers' files. Labels go by folder."""
+    shipped = Dataset.rows
+
+    def rows(dataset):
+        root, own = Path(folder, dataset.source.name.split("/")[1]), shipped(dataset)
+        by_place = {key: row for row in own for key in (row["path"], Path(row["path"]).parts[1])}
+        return [
+            by_place.get(name, by_place.get(Path(name).parts[1]))
+            | {"path": name, "sha256": hashes[root.name][name]}
+            for name in sorted(hashes[root.name])
+        ]
+
     hashes = {
         root.name: {name: sha256(root / name) for name in contents(root)} for root in Path(folder).iterdir()
     }
-    monkeypatch.setattr(pinned, "pins", lambda name: hashes.get(name.split("/")[1], {"absent": ""}))
+    monkeypatch.setattr(Dataset, "rows", rows)
+
+
+def pins(name):
+    return {row["path"]: row["sha256"] for row in datasets()[name].rows()}
 
 
 def place(path):
@@ -114,10 +129,10 @@ def test_the_three_sets_are_the_shared_recordings(files, monkeypatch, server, th
 @needs_captures
 def test_the_pins_are_those_of_the_shared_recordings():
     hashes = {upstream(path): sha256(path) for path in CAPTURES.glob("ism-modulation/*/*.cu8")}
-    assert pinned.pins("foldynl/rtl_433_tests") == hashes
+    assert pins("ism-modulation") == hashes
     rows = csv.DictReader((CAPTURES / "uwb-los/index.csv").read_text().splitlines())
     logs = {re.sub(r"link(\d+)\.npy", r"results/\1.log", row["path"]) for row in rows}
-    assert set(pinned.pins("marckolak/uwb-cirs-2018")) == logs
+    assert set(pins("uwb-los")) == logs
 
 
 def test_a_download_is_made_once_and_gives_the_release_of_a_local_copy(remotes, server):
@@ -213,13 +228,11 @@ def test_a_wrong_copy_is_refused_and_never_replaced_by_a_download(remotes, serve
     assert not server.asked and not Path("real").exists()
 
 
-def test_the_list_and_the_manual_name_every_entry():
-    records, manual = emma_json("catalog list"), (ROOT / "docs/reference/imports.md").read_text()
-    manual += (ROOT / "docs/air-1.md").read_text()
-    assert [record["name"] for record in records] == list(ENTRIES) and len(records) == 13
+def test_the_list_names_every_entry():
+    records = emma_json("catalog list")
+    assert [record["name"] for record in records] == list(datasets())
     text = emma("catalog list").stdout
     for record in records:
-        assert f"| `{record['name']}` |" in manual
         assert all(
             record[key] and record[key] in text for key in ("source", "credit", "licence", "holds_out")
         )
@@ -229,7 +242,8 @@ def test_the_list_and_the_manual_name_every_entry():
 
 def test_a_twin_finds_its_recordings_among_several_datasets_of_one_task(remotes, monkeypatch):
     # A second name for the same files, which sorts first and so takes the task's plain name.
-    monkeypatch.setitem(ENTRIES, "copy", replace(ENTRIES["ism-modulation"], name="copy", squelch_db=None))
+    known = datasets() | {"copy": replace(datasets()["ism-modulation"], name="copy", squelch_db=None)}
+    monkeypatch.setattr("emma.recordings.catalog.getting.datasets", lambda: known)
     emma("catalog get ism-modulation copy --from makers -o real")
     assert set(Release.open("real").manifest.tasks) == {"E-ID-AMC", "E-ID-AMC@ism-modulation"}
     twin = small_recipe("AMC", 20, 20, waveforms=["ook-remote-like", "fsk-remote-like"])

@@ -16,7 +16,7 @@ import pytest
 from emma.datasets import EMMADataset, get_catalog
 from emma.errors import CaptureError
 from emma.primitives import Split
-from emma.recordings.catalog import sampling
+from emma.recordings.catalog import scenes as sampling
 from emma.recordings.catalog.pickles import load_plain
 from support import brief_fits, emma, emma_json, write
 

@@ -1,0 +1,81 @@
+"""What is generated from the catalogue's modules.
+
+`python -m benchmarks.archives` rewrites the datasheets in the manual. `python -m benchmarks.archives NAME
+COPY` derives the table of the dataset NAME from a copy of its makers' repository at the pinned commit.
+"""
+
+import csv
+import io
+import sys
+from pathlib import Path
+
+from benchmarks.figures import ROOT
+from emma.hashing import PREFIX, hash_file
+from emma.recordings.catalog import SUITES, datasets
+from emma.recordings.catalog.dataset import Dataset
+from emma.recordings.catalog.sources import Supplied
+
+PAGE = ROOT / "docs/air-1.md"
+_START = "<!-- datasheets -->\n"
+
+
+def derived_table(dataset: Dataset, copy: Path) -> str:
+    """The text of a dataset's table, in order of path."""
+    rows = []
+    for row in dataset.derive(copy):
+        cells = dict(row)
+        file = cells.pop("path")
+        pin = {"path": file.relative_to(copy).as_posix(), "sha256": hash_file(file).removeprefix(PREFIX)}
+        rows.append(pin | cells)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(sorted(rows, key=lambda row: row["path"]))
+    return text.getvalue()
+
+
+def datasheet(dataset: Dataset) -> str:
+    facts = {
+        "Source": f"<{dataset.source.address}>",
+        "Credit": dataset.credit,
+        "Licence": dataset.licence,
+        "A scene": f"{dataset.window:,} {'channel estimates' if dataset.signal == 'channel' else 'samples'}",
+        "Held out in turn": dataset.holds_out,
+    }
+    if isinstance(dataset.source, Supplied):
+        facts["You give"] = " or ".join(f"`{name}`" for name in dataset.source.names)
+    if not dataset.own_tasks:
+        facts["Tasks"] = ", ".join(dataset.task_names)
+    for task in dataset.own_tasks:
+        sentences = [task.about]
+        if task.unit:
+            sentences.append(f"The label is in {task.unit}.")
+        if task.unranked:
+            sentences.append(f"It is not ranked, because {task.unranked}.")
+        facts[task.name] = " ".join(sentences)
+    lines = "".join(f"| {name} | {fact} |\n" for name, fact in facts.items())
+    return (
+        f"### {dataset.name}\n\n{dataset.notes.strip()}\n\n| Dataset | `{dataset.name}` |\n|---|---|\n{lines}"
+    )
+
+
+def with_datasheets(page: str) -> str:
+    """The page with a datasheet for every dataset, in place of all that follows its marker."""
+    every = datasets()
+    ranked = SUITES["air-1"]
+    sections = [
+        "## The datasets of the suite\n",
+        *(datasheet(every[name]) for name in ranked),
+        "## The catalogue's other datasets\n",
+        *(datasheet(dataset) for name, dataset in every.items() if name not in ranked),
+    ]
+    return page[: page.index(_START)] + _START + "\n" + "\n".join(sections)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        name, copy = sys.argv[1:]
+        dataset = datasets()[name]
+        dataset.table.write_text(derived_table(dataset, Path(copy)), encoding="utf-8", newline="")
+    else:
+        PAGE.write_text(with_datasheets(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
