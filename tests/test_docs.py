@@ -2,33 +2,52 @@
 
 A code block whose first line is a comment with a file name is saved under that name. Other `sh` and `python`
 blocks are run in order, each page in a folder of its own that starts with the README's `data` and `run`.
-Blocks marked `bash` need something that a test does not have, such as a cluster, or would repeat a slow step.
+A block may be marked `bash` only if it needs something in `CANNOT_RUN`, and is then just parsed.
 """
 
+import glob
+import inspect
 import os
+import pkgutil
 import re
 import runpy
 import shlex
 import shutil
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
+import h5py
+import numpy as np
 import pytest
 import yaml
 
+from air_makers import write_makers
+from capture_files import raw, samples, sigmf
 from emma.analysis.query import VIEWS
+from emma.datasets import generate
+from emma.recordings.catalog import pinned
 from emma.schemas import TASK_SPECS
 from emma_cli.reference import contexts
 from emma_scenes import EmmaScenes
-from support import ROOT, brief_fits, emma, shell, write
+from support import ROOT, brief_fits, emma, shell, small_recipe, write
 
 README = ROOT / "README.md"
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
-PAGES = [README, ROOT / "CONTRIBUTING.md", *MANUAL]
+PAGES = [README, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *MANUAL]
 WRITTEN = [page for page in PAGES if page.name != "commands.md"]
 FIRST_STEPS = ("emma generate demo -o data", "emma eval --data data --backbone classical -o run")
 MAX_PAGES = 20
+MAX_WORDS = 17_000
+CANNOT_RUN = {
+    "an installation": r"^(make|pip) ",
+    "a download": r"^emma catalog get ",
+    "the tracer": r"^emma (site trace|steward seal v0)",
+    "a cluster": r"^dask ",
+    "the user's shell": r"^emma completions ",
+    "training, which the script's own test does": r"^python examples/",
+}
 
 
 def blocks(page):
@@ -39,9 +58,20 @@ def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
 
 
+def word_count(page):
+    """Of the prose, without tables and without the datasheets of the real archives."""
+    text = re.sub(r"^<!-- figure.*?^<!-- end -->", "", prose(page), flags=re.DOTALL | re.MULTILINE)
+    if page.name == "air-1.md":
+        text = text.partition("## ISM devices")[0]
+    return sum(len(line.split()) for line in text.splitlines() if not line.startswith("|"))
+
+
 def run_line(line):
     """`emma` and `python` run in this process, which spares their imports and keeps the stand-ins."""
     line = re.sub(r"\$\((.*)\)", lambda found: shell(found[1]).stdout.strip(), line)
+    line = re.sub(r"\w+/\*", lambda found: " ".join(sorted(glob.glob(found[0]))), line)
+    if line.startswith("emma catalog get"):
+        line += " --from makers"  # Stand-ins for what it would download.
     parts = re.fullmatch(r"(?:(\w+)=(\S+) )?(emma|python) (.*?)(?: ([|>] [^\"]*))?", line)
     variable, value, program, arguments, rest = parts.groups()
     if program == "python":
@@ -75,8 +105,11 @@ def shrink(recipe):
         config["transmitters"]["count"] = 3
     if config and "LOC" not in recipe["dataset_id"]:
         config["samples"] = 512
+    counts = {"train": 36, "dev": 18}
+    if "WIDE" in recipe.get("dataset_id", ""):  # Finding the boxes of a scene is slow.
+        counts = {"train": 16, "dev": 6}
     for split, seeds in recipe.get("splits", {}).items():
-        seeds["count"] = 48 if split == "train" else 24
+        seeds["count"] = counts[split]
     return recipe
 
 
@@ -103,13 +136,75 @@ def start(once):
     return once("manual", fill)
 
 
+def archives(monkeypatch):
+    write_makers()
+    monkeypatch.setattr(pinned, "TABLES", Path("tables"))
+
+
+def checkpoints(monkeypatch):
+    """The tutorial's model, with two sets of weights."""
+    run_block(*blocks(ROOT / "docs/tutorial.md")[0])
+    for step in (1000, 5000):
+        run_line("python model.py")
+        os.rename("model.pt", f"{step}.pt")
+
+
+def write_captures():
+    """Each file of the index has quiet stretches, which `--squelch` drops."""
+    bursts = np.repeat([0.1, 1, 1, 1] * 2, 1024)
+    for seed, group in enumerate(("roof", "lab")):
+        sigmf(f"captures/{group}/remote", bursts * samples(length=8192, seed=seed))
+        raw(f"captures/{group}/sensor.cu8", bursts * samples(length=8192, seed=2 + seed), "u1")
+
+
+def write_survey():
+    edges = {"core:freq_lower_edge": -1e5, "core:freq_upper_edge": 2e5}
+    for seed, group in enumerate(("roof", "lab")):
+        box = {"core:sample_start": 9000 * seed, "core:sample_count": 9000, "core:label": "wifi", **edges}
+        sigmf(f"survey/{group}", samples(length=65536, seed=seed), annotations=[box], sample_rate=1e6)
+    write("survey/index.csv", "path,group\nroof.sigmf-meta,roof\nlab.sigmf-meta,lab\n")
+
+
+def write_arrays():
+    """Twelve scenes of three classes in two groups, in each of the page's forms."""
+    scenes, classes, groups = samples(12, 1024)[:, None], np.arange(12) % 3, np.arange(12) // 6
+    rows = [f"{number}.npy,{groups[number]},{classes[number]}\n" for number in range(12)]
+    write("fleet/index.csv", "path,group,device\n" + "".join(rows))
+    for number, scene in enumerate(scenes):
+        np.save(f"fleet/{number}.npy", scene)
+    for name, values in {"x": scenes, "y": classes, "day": groups}.items():
+        np.save(f"{name}.npy", values)
+    with h5py.File("set.h5", "w") as file:
+        file.update(X=scenes, Y=classes, Z=groups)
+
+
+def recordings(monkeypatch):
+    """Its recordings, and the runs of four backbones on generated and on imported data."""
+    write_captures()
+    write_survey()
+    write_arrays()
+    generate(small_recipe("AMC", 24, 12, waveforms=["ook", "2fsk"]), "generated")
+    columns = "--variable X --column modulation=Y --column group=Z"
+    emma(f"import set.h5 {columns} --task E-ID-AMC --window 256 --fitting-recipe quick -o imported")
+    for features in ("spectrum", "envelope", "cumulants", "spectrum,envelope"):
+        backbone = f"--backbone classical --option features={features}"
+        emma(f"eval --data generated {backbone} -o synthetic/{features}")
+        emma(f"eval --data imported {backbone} -o recorded/{features}")
+
+
+READERS_OWN = {"tutorial.md": archives, "training.md": checkpoints, "recordings.md": recordings}
+"""For a page, what writes the files that its reader would bring or download."""
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if {"sh", "python"} & dict(blocks(page)).keys()],
     ids=lambda page: page.name,
 )
-def test_a_pages_commands_run(page, start):
+def test_a_pages_commands_run(page, start, monkeypatch):
     shutil.copytree(start / "work", ".", dirs_exist_ok=True)
+    if page.name in READERS_OWN:
+        READERS_OWN[page.name](monkeypatch)
     with stand_ins(start / "recipes"):
         for language, text in blocks(page):
             run_block(language, text)
@@ -123,6 +218,12 @@ def test_the_readme_starts_with_the_steps_that_every_page_builds_on():
 def test_every_command_is_shown_in_the_manual():
     text = "".join(page.read_text() for page in WRITTEN)
     assert [context.command_path for context in contexts() if context.command_path not in text] == []
+
+
+def test_a_block_is_left_unrun_only_for_what_a_test_lacks():
+    needs = re.compile("|".join(CANNOT_RUN.values()), re.MULTILINE)
+    unrun = [text for page in WRITTEN for language, text in blocks(page) if language == "bash"]
+    assert [text for text in unrun if not needs.search(text)] == []
 
 
 def test_commands_that_cannot_be_run_here_at_least_parse():
@@ -161,6 +262,27 @@ def test_the_manual_has_few_pages_and_the_readme_lists_each():
     listed = re.findall(r"\]\((docs/[^)]+)\)", README.read_text().partition("## Manual")[2])
     assert sorted(ROOT / link for link in listed) == MANUAL
     assert len(MANUAL) <= MAX_PAGES
+
+
+def test_the_manual_stays_short():
+    counts = {page.name: word_count(page) for page in MANUAL if page in WRITTEN}
+    assert sum(counts.values()) <= MAX_WORDS, counts
+
+
+def exported(package):
+    if hasattr(package, "__all__"):
+        return set(package.__all__)
+    names = vars(package).items()
+    return {name for name, value in names if not name.startswith("_") and not inspect.ismodule(value)}
+
+
+def test_the_manual_lists_what_each_package_exports():
+    text = (ROOT / "docs/how-to/scripts.md").read_text()
+    rows = re.findall(r"^\| `(emma\.\w+)` \|.*\| (.*) \|$", text, re.MULTILINE)
+    listed = {package: set(re.findall(r"`(\w+)`", names)) for package, names in rows}
+    packages = [item.name for item in pkgutil.iter_modules([str(ROOT / "emma")], "emma.") if item.ispkg]
+    found = {name: exported(import_module(name)) for name in packages}
+    assert listed == {name: names for name, names in found.items() if names}
 
 
 def test_every_view_is_documented():

@@ -10,6 +10,8 @@ import pytest
 from support import ROOT
 
 figures = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/figures.py")))
+RETIRED = {"fitting_recipes", "rank_agreement", "suite_growth", "wide_heads_1"}
+"""Sections that compare earlier suites or heads, which the manual does not show."""
 SCORES = [
     {"Task": "a", "Model": "x", "Score": "0.50", "Top-3": None},
     {"Task": "a", "Model": "y", "Score": "0.25"},
@@ -34,7 +36,14 @@ def test_every_section_is_shown_and_every_result_has_its_section():
     sections = re.findall(r"^def ([a-z]\w*)\(.*\) -> Rows:", source, re.MULTILINE)
     shown = {found[2] for page in figures.pages() for found in figures.MARKER.finditer(page.read_text())}
     assert len(sections) == len(set(sections)), "Two sections would share a file."
-    assert {path.stem for path in figures.RESULTS.iterdir()} <= set(sections) <= shown
+    feeding_others = set(re.findall(r'_stored\("(\w+)"\)', source))
+    assert {path.stem for path in figures.RESULTS.iterdir()} <= set(sections)
+    assert set(sections) <= shown | feeding_others | RETIRED
+
+
+def test_a_figure_stands_once():
+    markers = [found[1] for page in figures.pages() for found in figures.MARKER.finditer(page.read_text())]
+    assert [marker for marker in markers if markers.count(marker) > 1] == []
 
 
 def test_a_table_replaces_what_stood_between_its_markers():
