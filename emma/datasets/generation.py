@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from emma.datasets.declarations import describe_recipe
 from emma.datasets.generator import Scene, SceneGenerator, load_generator
 from emma.datasets.planning import assemble, complete_entry, tasks_of
 from emma.datasets.recipes import (
     RecipeSource,
+    describe_recipe,
     dump_recipe,
     expand_suites,
     load_recipe,

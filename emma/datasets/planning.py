@@ -58,7 +58,7 @@ def _feeding_datasets(
 
     def precedence(entry: DatasetEntry) -> tuple[bool, bool, str]:
         is_left_out = task_id in entry.tasks and not entry.tasks[task_id].in_ood_avg
-        return is_left_out, bool(entry.recipe and entry.recipe.real_capture_counterpart), entry.dataset_id
+        return is_left_out, bool(entry.counterpart), entry.dataset_id
 
     return sorted(named or able, key=precedence)
 

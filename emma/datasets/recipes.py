@@ -1,29 +1,33 @@
-"""Finding recipes and resolving them: `extends`, the generator's defaults, and its revision."""
+"""Finding recipes and resolving them: `extends`, the generator's defaults, and the tasks that they name."""
 
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from emma.datasets.declarations import describe_recipe
 from emma.datasets.generator import load_generator, working_generators
 from emma.datasets.sites import locate, resolve_pins
 from emma.datasets.yaml_files import Place, read_yaml, to_yaml
-from emma.errors import InvalidInputError, RecipeError, SiteError, suggest
+from emma.errors import DeclarationError, InvalidInputError, RecipeError, SiteError, suggest
 from emma.files import StrPath
-from emma.primitives import ReleaseVersion
+from emma.primitives import AXIS_ALIASES, OODAxis, ReleaseVersion
 from emma.readout.recipes import HEADS_2, fitting_recipe
 from emma.schemas.base import check_version, dotted, explain
-from emma.schemas.built_in import TASK_SPECS
+from emma.schemas.built_in import TASK_SPECS, needs_no_declaration
 from emma.schemas.recipe import DatasetRecipe, RfgenRecipe
+from emma.schemas.release import USUAL_LABEL_TYPES
 from emma.schemas.site import MAX_SITES, SitePin
+from emma.schemas.task import LABEL_PATTERN, MAX_TASKS, TaskDeclaration
+from emma.tasks.registry import build_task, known_tasks
 
 MAX_EXTENDS = 16
 
 RecipeSource = StrPath | DatasetRecipe
+_RESERVED = ("ood_avg", "breakdowns", "probes")
 
 
 def built_ins() -> tuple[dict[str, Path], dict[str, list[str]]]:
@@ -62,7 +66,7 @@ def load_recipes(sources: RecipeSource | Iterable[RecipeSource]) -> list[Dataset
     if not recipes:
         raise RecipeError("No recipe was given.")
     pins = sorted({(recipe.rfgen.generator, recipe.rfgen.commit) for recipe in recipes.values()})
-    for name, revision in pins if pins[1:] else ():
+    for name, revision in pins:
         later = load_generator(name, revision)
         for recipe in recipes.values():
             rfgen = recipe.rfgen
@@ -129,6 +133,8 @@ def dump_recipe(recipe: DatasetRecipe) -> str:
 
 def recipe_schema() -> dict[str, Any]:
     """The JSON Schema of a recipe file, with the built-in generator's configuration, for editors."""
+    from emma.targets import declared_kinds
+
     schema, default = DatasetRecipe.model_json_schema(), RfgenRecipe().generator
     generator, configs = load_generator(default), []
     for revision in (generator, *generator.later_revisions):
@@ -149,15 +155,13 @@ def recipe_schema() -> dict[str, Any]:
     }
     # A null takes an inherited entry away.
     labels, splits, tasks = (schema["properties"][name] for name in ("label_extraction", "splits", "tasks"))
-    for entry in (
-        *labels["patternProperties"].values(),
-        *tasks["patternProperties"].values(),
-        splits["additionalProperties"],
-    ):
+    named = [*labels["patternProperties"].values(), *tasks["patternProperties"].values()]
+    for entry in (*named, splits["additionalProperties"]):
         given = dict(entry)
         entry.clear()
         entry["anyOf"] = [given, {"type": "null"}]
     schema["$defs"]["SitePin"] = {"anyOf": [{"type": "string"}, schema["$defs"]["SitePin"]]}
+    schema["$defs"]["TaskDeclaration"]["properties"]["kind"]["examples"] = list(declared_kinds())
     schema["$defs"]["_TypedSeeds"].pop("required")
     # The first of `tasks` can stand in for `task_id`.
     required = [key for key in schema.pop("required") if key != "task_id"]
@@ -267,3 +271,78 @@ def _resolve(content: dict[str, Any], lines: dict[Place, str]) -> DatasetRecipe:
     except (ValueError, InvalidInputError) as error:
         raise refuse([(within, str(error))]) from None
     return recipe
+
+
+def _check_name(name: str, declaration: TaskDeclaration, earlier: Collection[str]) -> None:
+    known = known_tasks()
+    if not declaration.kind and name not in known:
+        raise DeclarationError(
+            f"No task '{name}' is built in or installed. To declare it, give its kind: classification, "
+            f"regression, detection or novelty. {suggest(name, known)}"
+        )
+    # File names are made of task ids, and some file systems ignore letter case.
+    for other in (*earlier, *_RESERVED, *(known if declaration.kind else ())):
+        if other.lower() == name.lower():
+            raise DeclarationError(
+                f"The name '{name}' clashes with '{other}', which is taken. Choose another."
+            )
+
+
+def describe_tasks(declarations: Mapping[str, TaskDeclaration]) -> dict[str, Any]:
+    """The fields `tasks` and `label_types` of a DatasetEntry."""
+    if len(declarations) > MAX_TASKS:
+        raise DeclarationError(f"{len(declarations)} tasks are past the limit of {MAX_TASKS}.")
+    tasks: dict[str, TaskDeclaration] = {}
+    types: dict[str, str] = {}
+    for name, declaration in declarations.items():
+        _check_name(name, declaration, tasks)
+        spec = build_task(name, declaration).spec
+        axes = [spec.ood_axis, *spec.secondary_axes]
+        if not re.fullmatch(LABEL_PATTERN, spec.label):
+            raise DeclarationError(
+                f"{name} needs a label: a name of lower-case letters, digits and underscores."
+            )
+        usual_axis = build_task(name, TaskDeclaration(kind=declaration.kind)).ood_axis
+        if spec.withholds_classes and axes != [usual_axis]:
+            raise DeclarationError(f"{name} holds out classes of {spec.label}, so leave out its hold_out.")
+        if spec.label in axes and not spec.withholds_classes:
+            raise DeclarationError(
+                f"{name} would hold out {spec.label}, the very label that it predicts. Hold out another "
+                "column."
+            )
+        for label, kind in spec.label_types.items():
+            if types.setdefault(label, kind) != kind:
+                raise DeclarationError(
+                    f"The label {label} is a {types[label]} to one task and a {kind} to {name}. "
+                    "Give one of them a copy of it under another name."
+                )
+        tasks[name] = TaskDeclaration(
+            kind=declaration.kind,
+            label=spec.label,
+            hold_out=list(dict.fromkeys(axes)),
+            in_ood_avg=spec.in_ood_avg,
+            prompt=spec.prompt,
+        )
+    unusual = {label: kind for label, kind in types.items() if kind != USUAL_LABEL_TYPES.get(label)}
+    return {"tasks": tasks, "label_types": unusual}
+
+
+def describe_recipe(recipe: DatasetRecipe) -> dict[str, Any]:
+    """The fields `tasks`, `label_types` and `axes` of a DatasetEntry; none for a plain built-in task."""
+    paths, declarations = recipe.label_extraction, dict(recipe.tasks)
+    if not declarations and needs_no_declaration(recipe.task_id):
+        return {}
+    declarations.setdefault(recipe.task_id, TaskDeclaration())
+    fields = describe_tasks(declarations)
+    axes: dict[str, str] = {}
+    for name, task in fields["tasks"].items():
+        spec = build_task(name, task).spec
+        for label in spec.labels:
+            if label not in paths:
+                raise DeclarationError(f"{name} needs '{label}' in label_extraction. {suggest(label, paths)}")
+        if spec.withholds_classes:
+            continue
+        task.hold_out = [axis if axis in paths else AXIS_ALIASES.get(axis, axis) for axis in task.hold_out]
+        own = [axis for axis in task.hold_out if axis in paths or axis not in list(OODAxis)]
+        axes |= {axis: paths.get(axis, f"scene[].{axis}") for axis in own}
+    return fields | {"axes": axes}

@@ -77,9 +77,7 @@ class Release:
             intact = manifest.compute_hash() == manifest.content_hash
         except ValueError:
             intact = False
-        renamed = any(
-            entry.recipe and entry.recipe.dataset_id != entry.dataset_id for entry in manifest.datasets
-        )
+        renamed = any(own.recipe and own.recipe.dataset_id != own.dataset_id for own in manifest.datasets)
         # The specification's flat fields are outside the hash, because they follow from what is inside.
         follows = (
             manifest.recipes == [entry.dataset_id for entry in manifest.datasets]
@@ -128,13 +126,10 @@ class Release:
     def is_twin(self, dataset_id: str) -> bool:
         """Whether `dataset_id` imitates real recordings, outside `ood_avg`, so that a row may lack it."""
         entry = self.entry(dataset_id)
-        declared = [
-            entry.tasks.get(task_of(key))
-            for key, plan in self.manifest.tasks.items()
-            if dataset_id in plan.dataset_ids
-        ]
+        keys = [key for key, plan in self.manifest.tasks.items() if dataset_id in plan.dataset_ids]
+        declared = [entry.tasks.get(task_of(key)) for key in keys]
         is_left_out = bool(declared) and all(task and task.in_ood_avg is False for task in declared)
-        return is_left_out and bool(entry.recipe and entry.recipe.real_capture_counterpart)
+        return is_left_out and bool(entry.counterpart)
 
     def without_labels(self) -> "Release":
         """For a vault, a view that reads only what its blind pack holds; otherwise this release itself."""

@@ -39,7 +39,7 @@ from emma.scoring.scorer import average, covers_average, score
 from emma.tasks.protocols import axis_named
 from emma.tasks.registry import known_tasks
 
-_SCHEMA = pa.schema(
+_EMBEDDINGS = pa.schema(
     {"scene_id": pa.string(), "embedding": pa.list_(pa.float32()), "split": pa.string(), "layer": pa.string()}
 )
 _BLOCK_SCENES = 1024
@@ -146,8 +146,8 @@ def _on_other_axes(ranked: Sequence[Experiment]) -> list[Experiment]:
     experiments = []
     for item in ranked:
         first = item.frames[0]
-        for frame in (replace(first, axis=axis) for axis in first.plan.folds if axis != first.axis):
-            experiments.append(replace(item, protocol=frame.protocol, frames=[frame]))
+        frames = [replace(first, axis=axis) for axis in first.plan.folds if axis != first.axis]
+        experiments += [replace(item, protocol=frame.protocol, frames=[frame]) for frame in frames]
     return experiments
 
 
@@ -217,8 +217,7 @@ def _choose_axes(
 
 def _match_counterparts(release: Release, keys: list[str], reals: list[Release]) -> dict[str, Release]:
     def names(key: str, real: Release) -> bool:
-        recipe = release.entry(release.plan(key).dataset_id).recipe
-        named = recipe.real_capture_counterpart if recipe else None
+        named = release.entry(release.plan(key).dataset_id).counterpart
         return named == counterpart_plan(release, key, real).dataset_id
 
     matched: dict[str, Release] = {}
@@ -278,13 +277,13 @@ def write_embeddings(
         )
         with EmbeddingsManifest.layout.replace(output, [release.folder]) as staging:
             for name, dataset in datasets.items():
-                _write(staging / manifest.files[name], dataset, wanted[name], encoder)
+                _write_layers(staging / manifest.files[name], dataset, wanted[name], encoder)
             manifest.save(staging)
     return manifest
 
 
-def _write(path: Path, dataset: EMMADataset, layers: list[str], encoder: Encoder) -> None:
-    with pq.ParquetWriter(path, _SCHEMA) as writer:
+def _write_layers(path: Path, dataset: EMMADataset, layers: list[str], encoder: Encoder) -> None:
+    with pq.ParquetWriter(path, _EMBEDDINGS) as writer:
         for layer in layers:
             for split in dataset.splits:
                 scenes = dataset.select(dataset.in_split(split))
@@ -292,4 +291,4 @@ def _write(path: Path, dataset: EMMADataset, layers: list[str], encoder: Encoder
                     block = scenes.select(slice(start, start + _BLOCK_SCENES))
                     rows = list(encoder.embeddings(block, layer).load().astype(np.float32))
                     columns = [block.scene_ids, rows, [split.value] * len(rows), [layer] * len(rows)]
-                    writer.write_table(pa.table(columns, schema=_SCHEMA))
+                    writer.write_table(pa.table(columns, schema=_EMBEDDINGS))

@@ -13,16 +13,16 @@ from emma.errors import FoldError, PredictionSchemaError
 from emma.files import write_atomic
 from emma.harness.evaluation import open_scorable, require_public
 from emma.harness.folds import Experiment, Resources, fit_folds
-from emma.harness.runs import bundle_set, checked_bytes, frozen_run, to_predictions, with_predictions
+from emma.harness.runs import bundle_set, frozen_run, with_predictions
 from emma.metrics import Aggregator, OODAvg
 from emma.metrics.base import as_array
 from emma.outputs import require_replaceable
 from emma.parallel import Progress, silent
 from emma.primitives import Split
-from emma.readout.backbone import FrozenBackbone
+from emma.readout.heads import FrozenBackbone
 from emma.schemas.run import BundleSet, PredictionBundle, RunManifest, bundle_hashes
 from emma.schemas.task import task_named
-from emma.scoring.bundles import describe
+from emma.scoring.bundles import checked_bytes, describe, to_predictions
 from emma.scoring.frame import ScoredScenes
 from emma.tasks.base import Task
 from emma.tasks.protocols import LeaveOneGroupOut, OODProtocol

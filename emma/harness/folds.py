@@ -14,14 +14,14 @@ from emma.backbones.encoding import BATCH_SIZE, Encoder
 from emma.cells.names import Names
 from emma.datasets.dataset import Data, EMMADataset
 from emma.errors import FoldError, UnknownTaskError, suggest
-from emma.harness.runs import open_public, to_predictions
+from emma.harness.runs import open_public
 from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.parallel import Pool, Progress, silent
 from emma.primitives import Split
 from emma.readout.interface import Readout
 from emma.readout.recipes import fitting_recipe
-from emma.scoring.bundles import Bundle
+from emma.scoring.bundles import Bundle, to_predictions
 from emma.scoring.frame import ScoredScenes
 from emma.scoring.scorer import recording_units
 from emma.tasks.base import Task

@@ -13,8 +13,7 @@ from emma.harness.folds import Experiment, Side, one_torch_thread
 from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.parallel import Pool, Progress
-from emma.readout.interface import HEADS, Readout
-from emma.readout.probe_heads import NEIGHBOURS
+from emma.readout.interface import HEADS, NEIGHBOURS, Readout
 from emma.scoring.probe_table import ProbeResult
 from emma.scoring.scorer import labelled
 from emma.tasks.base import Task

@@ -9,25 +9,15 @@ from typing import Any
 from emma import __version__
 from emma.datasets.dataset import Data, open_data
 from emma.datasets.release import Release
-from emma.errors import HoldoutAccessError, InvalidInputError, PredictionSchemaError
+from emma.errors import HoldoutAccessError, InvalidInputError
 from emma.files import StrPath, write_atomic
 from emma.hashing import hash_bytes, short
-from emma.metrics.base import Array
 from emma.schemas.backbone import BackboneIdentity
 from emma.schemas.release import DataReleaseManifest
 from emma.schemas.run import PROBES_FILE, BundleSet, RunManifest, bundle_hashes
 from emma.schemas.task import task_order
 from emma.scoring import breakdowns, probe_table
-from emma.scoring.bundles import (
-    MAX_FILE_BYTES,
-    Bundle,
-    Faults,
-    Predictions,
-    describe,
-    parse,
-    read_bytes,
-    serialize,
-)
+from emma.scoring.bundles import MAX_FILE_BYTES, Bundle, Faults, checked_bytes, describe, read_bytes
 from emma.scoring.frame import ScoredScenes
 from emma.scoring.probe_table import ProbeResult
 from emma.scoring.scorer import score, score_all
@@ -73,27 +63,6 @@ def open_public(data: Data) -> Release:
             "yourself is scored on dev scenes, so give the public release."
         )
     return release
-
-
-def to_predictions(frame: ScoredScenes, decisions: Mapping[str, Array]) -> Predictions:
-    """Each fold's numbers, or indices of classes or words, as the cells of a bundle."""
-    try:
-        return {fold: frame.task.cells(values) for fold, values in decisions.items()}
-    except (IndexError, TypeError, ValueError) as error:
-        raise PredictionSchemaError(f"These are not predictions of {frame.task.key}: {error}") from error
-
-
-def checked_bytes(frame: ScoredScenes, predictions: Predictions) -> bytes:
-    """A bundle's Parquet bytes, after the checks that a submission gets."""
-    for fold, cells in predictions.items():
-        if cells.shape != (len(frame.scenes),):
-            raise PredictionSchemaError(
-                f"{frame.key}: fold {fold} has shape {cells.shape} for {len(frame.scenes)} scenes."
-            )
-    data, faults = serialize(frame, predictions), Faults()
-    parse(frame, data, frame.key, faults)
-    faults.raise_any()
-    return data
 
 
 def empty_run(release: Release, **fields: Any) -> Run:

@@ -3,8 +3,7 @@
 from emma.metrics.base import Aggregator, Metric, OODAvg
 from emma.metrics.boxes import MeanIoU
 from emma.metrics.captions import FactF1
-from emma.metrics.classification import BalancedAccuracy, ExactMatch, TopOneAccuracy, TopThreeAccuracy
-from emma.metrics.novelty import AUROC
+from emma.metrics.classification import AUROC, BalancedAccuracy, ExactMatch, TopOneAccuracy, TopThreeAccuracy
 from emma.metrics.numbers import MeanAbsoluteError, MeanAngularError
 
 METRICS: dict[str, type[Metric]] = {

@@ -7,7 +7,6 @@ over the scenes, and `classes` are indices below `count`.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -154,19 +153,13 @@ def _best_constant(head: DenseHead, data: Examples) -> Tensor:
     return model
 
 
-@dataclass(frozen=True)
-class _ValidationScenes:
-    """Validation scenes, with the number of each one's recording and the constant's outputs for it."""
-
-    data: Examples
-    units: Tensor
-    constant: Tensor
-
-    def is_beaten(self, head: DenseHead, raw: Tensor, sigmas: float) -> bool:
-        """Whether `raw` beats the constant by `sigmas` standard errors, taken over whole recordings."""
-        gains = head.raw_loss(self.constant, self.data.targets) - head.raw_loss(raw, self.data.targets)
-        gain, weights = self.data.mean(gains), self.data.weights / self.data.weights.sum()
-        return bool(gain > sigmas * self.units.bincount((gains - gain) * weights).norm() + 1e-9)
+def _beats(
+    head: DenseHead, raw: Tensor, constant: Tensor, data: Examples, units: Tensor, sigmas: float
+) -> bool:
+    """Whether the outputs `raw` beat the `constant` ones by `sigmas` standard errors over whole `units`."""
+    gains = head.raw_loss(constant, data.targets) - head.raw_loss(raw, data.targets)
+    gain, weights = data.mean(gains), data.weights / data.weights.sum()
+    return bool(gain > sigmas * units.bincount((gains - gain) * weights).norm() + 1e-9)
 
 
 @torch.no_grad()
@@ -190,20 +183,18 @@ def blend_across(
     def outputs(models: Models) -> Tensor:
         return torch.cat([apply(m, own.inputs) for m, own in zip(models, held, strict=True)])
 
-    pooled = _ValidationScenes(
-        examples.take(rows), units[rows], outputs([_best_constant(head, side) for side in sides])
-    )
-    models = _best_linear(head, sides, lambda own: _loss(head, outputs(own), pooled.data))
+    pooled, constant = examples.take(rows), outputs([_best_constant(head, side) for side in sides])
+    models = _best_linear(head, sides, lambda own: _loss(head, outputs(own), pooled))
     linear = outputs(models)
     # Where classes weigh equally, a guess scores as a constant does, so nothing is won by giving up.
     is_kept = isinstance(head, ClassificationHead) and head.is_balanced
-    is_kept = is_kept or pooled.is_beaten(head, linear, settings.linear_sigmas)
+    is_kept = is_kept or _beats(head, linear, constant, pooled, units[rows], settings.linear_sigmas)
     if is_validated:
         share, blended = _best_share(head, models[0], held[0])
-        first = _ValidationScenes(held[0], units[splits[0]], pooled.constant[: len(held[0])])
-        is_kept = is_kept or first.is_beaten(head, blended, settings.blend_sigmas)
+        first = constant[: len(held[0])]
+        is_kept = is_kept or _beats(head, blended, first, held[0], units[splits[0]], settings.blend_sigmas)
     else:  # Nothing vouches for the network, so it is trusted as far as the linear model explains the labels.
-        left = _loss(head, linear, pooled.data) / max(_loss(head, pooled.constant, pooled.data), 1e-9)
+        left = _loss(head, linear, pooled) / max(_loss(head, constant, pooled), 1e-9)
         share = head.recipe.fallback_blend * max(1 - left, 0)
     if is_kept:
         _mix(head, torch.stack(list(models)).mean(dim=0), share)

@@ -13,10 +13,9 @@ from torch.optim.adamw import adamw
 from emma.errors import InvalidInputError
 from emma.metrics.base import Array
 from emma.metrics.intervals import unit_codes
-from emma.readout.backbone import FrozenBackbone
 from emma.readout.blending import blend, blend_across, span
 from emma.readout.examples import DTYPE, Examples, FitRandomness, cross_splits, one_split
-from emma.readout.heads import DenseHead, FittableHead, ReadoutHead
+from emma.readout.heads import DenseHead, FittableHead, FrozenBackbone, ReadoutHead
 from emma.readout.recipes import FittingRecipe
 from emma.targets.base import BoundTask, Target
 

@@ -1,20 +1,34 @@
 """Readout heads. They compute in float64 with smooth activations, so that fits repeat across CPUs."""
 
 from abc import ABCMeta, abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from emma.metrics.base import Array
-from emma.readout.backbone import FrozenBackbone
 from emma.readout.examples import DTYPE, FitRandomness
 from emma.readout.recipes import HEADS_1, FittingRecipe
 from emma.targets.base import PADDING
 
 _USUAL_INPUT = (4, 2, 4096)
 _PREDICT_ROWS = 1024
+
+
+@runtime_checkable
+class FrozenBackbone(Protocol):
+    """Any object with `encode`.
+
+    Optional: `encode_batch(iq)` for a leading batch axis, `output_dim`, and `pretrained_on_generator`.
+    """
+
+    def encode(self, iq: Tensor) -> Tensor:
+        """Embed one scene: `iq` is float32 of shape (antennas, 2, samples), I then Q, with full scale at 1.
+
+        Return D real features, as shape (D,), or as (T, D), which is averaged over T.
+        """
+        ...
 
 
 class _AlreadyAModule(ABCMeta):

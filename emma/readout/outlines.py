@@ -52,9 +52,8 @@ def outlines(maps: Array, thresholds: Array) -> Array:
         expected = maps[..., family].clip(0, 1)
         parts, _ = ndimage.label(expected > threshold)
         for number, (rows, columns) in enumerate(ndimage.find_objects(parts), 1):
-            for top, bottom, left, right in _rectangles(
-                parts[rows, columns] == number, rows.start, columns.start
-            ):
+            mask = parts[rows, columns] == number
+            for top, bottom, left, right in _rectangles(mask, rows.start, columns.start):
                 in_time, in_frequency = expected[:, left:right].sum(axis=1), expected[top:bottom].sum(axis=0)
                 low, high = _ends(in_frequency, left, right)
                 confidence = in_time[top:bottom].sum() / ((bottom - top) * (right - left))

@@ -83,9 +83,8 @@ def _sample(grids: Grids, boxes: Array, tiling: Tiling, most: int, seed: int) ->
     bits = np.random.PCG64(derive_seed("tokens", seed))
     scenes = np.sort(np.argsort(bits.random_raw(len(boxes)), kind="stable")[:most])
     features, cover = [], []
-    for scene, tokens in zip(
-        scenes, (own for block in tiling.blocks(grids[scenes]) for own in block), strict=True
-    ):
+    each = (own for block in tiling.blocks(grids[scenes]) for own in block)
+    for scene, tokens in zip(scenes, each, strict=True):
         chosen = np.argsort(bits.random_raw(len(tokens)), kind="stable")[: most // len(scenes)]
         features.append(tokens[chosen])
         cover.append(tiling.cover(boxes[scene])[chosen].astype(np.float32))

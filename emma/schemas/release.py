@@ -174,6 +174,11 @@ class DatasetEntry(Model):
         return _USUAL_COLUMNS[axis]
 
     @property
+    def counterpart(self) -> str | None:
+        """The id of the recorded dataset that this one imitates, if its recipe names one."""
+        return self.recipe.real_capture_counterpart if self.recipe else None
+
+    @property
     def blind_columns(self) -> list[str]:
         """What a blind pack holds beside the samples: ids, hashes, and the labels that a head is given."""
         prompts = [*_USUAL_PROMPTS, *(task.prompt for task in self.tasks.values() if task.prompt)]

@@ -53,10 +53,9 @@ class Faults:
 
     def error(self) -> EmmaError:
         """One error that lists every fault: IntegrityError if `altered`, or else PredictionSchemaError."""
-        lines = (
-            self.messages if len(self.messages) == 1 else [f"{len(self.messages)} faults:", *self.messages]
-        )
-        return (IntegrityError if self.altered else PredictionSchemaError)("\n  ".join(lines))
+        heading = [] if len(self.messages) == 1 else [f"{len(self.messages)} faults:"]
+        kind = IntegrityError if self.altered else PredictionSchemaError
+        return kind("\n  ".join([*heading, *self.messages]))
 
     def raise_any(self) -> None:
         if self.messages:
@@ -165,10 +164,30 @@ def parse(frame: ScoredScenes, data: bytes, name: object, faults: Faults) -> Pre
     return {column.removeprefix(PREDICTION_PREFIX): cells[order] for column, cells in columns.items()}
 
 
+def to_predictions(frame: ScoredScenes, decisions: Mapping[str, Array]) -> Predictions:
+    """Each fold's numbers, or indices of classes or words, as the cells of a bundle."""
+    try:
+        return {fold: frame.task.cells(values) for fold, values in decisions.items()}
+    except (IndexError, TypeError, ValueError) as error:
+        raise PredictionSchemaError(f"These are not predictions of {frame.task.key}: {error}") from error
+
+
+def checked_bytes(frame: ScoredScenes, predictions: Predictions) -> bytes:
+    """A bundle's Parquet bytes, after the checks that a submission gets."""
+    for fold, cells in predictions.items():
+        if cells.shape != (len(frame.scenes),):
+            raise PredictionSchemaError(
+                f"{frame.key}: fold {fold} has shape {cells.shape} for {len(frame.scenes)} scenes."
+            )
+    data, faults = serialize(frame, predictions), Faults()
+    parse(frame, data, frame.key, faults)
+    faults.raise_any()
+    return data
+
+
 def _read_columns(frame: ScoredScenes, data: bytes, name: object, faults: Faults) -> dict[str, Array]:
-    limits = {"scene_id": MAX_ID_BYTES} | {
-        PREDICTION_PREFIX + fold: frame.task.target.max_prediction_bytes for fold in frame.folds
-    }
+    cell_bytes = frame.task.target.max_prediction_bytes
+    limits = {"scene_id": MAX_ID_BYTES} | {PREDICTION_PREFIX + fold: cell_bytes for fold in frame.folds}
     file = pq.ParquetFile(pa.BufferReader(data), **FOOTER_LIMITS)
     schema, metadata = file.schema_arrow, file.metadata
     stated = _stated_metadata(schema)
@@ -184,20 +203,18 @@ def _read_columns(frame: ScoredScenes, data: bytes, name: object, faults: Faults
 
     if missing := [column for column in limits if column not in schema.names]:
         faults.add(f"{name} lacks the columns {_some(missing, 8)}.")
-    if extra := [
-        column for column, count in Counter(schema.names).items() if column not in limits or count > 1
-    ]:
+    counts = Counter(schema.names)
+    if extra := [column for column, count in counts.items() if column not in limits or count > 1]:
         faults.add(f"{name} has the unexpected or repeated columns {_some(extra, 8)}.")
     usable = []
-    for column in (column for column in limits if schema.names.count(column) == 1):
+    for column in (column for column in limits if counts[column] == 1):
         kind = schema.field(column).type
         plain = kind.value_type if pa.types.is_dictionary(kind) else kind
         if plain in ((pa.string(), pa.large_string()) if limits[column] else (pa.float64(), pa.float32())):
             usable.append(column)
         else:
-            faults.add(
-                f"{name}: {column} has type {str(kind)[:80]}, not {'string' if limits[column] else 'double'}."
-            )
+            wanted = "string" if limits[column] else "double"
+            faults.add(f"{name}: {column} has type {str(kind)[:80]}, not {wanted}.")
 
     most_rows = 2 * len(frame.scenes) + _SPARE_ROWS
     if metadata.num_row_groups > _MAX_ROW_GROUPS:
@@ -257,9 +274,8 @@ def _check_cells(frame: ScoredScenes, cells: Array, ids: Array | None, place: st
     for bad, what in frame.task.target.faults(frame.task, cells):
         if bad.any():
             row = int(bad.argmax())
-            faults.add(
-                f"{place} has {bad.sum()} {what} (first: {f'row {row}' if ids is None else ids[row]})."
-            )
+            first = f"row {row}" if ids is None else ids[row]
+            faults.add(f"{place} has {bad.sum()} {what} (first: {first}).")
 
 
 def _some(items: Iterable[object], most: int = 3) -> str:

@@ -156,8 +156,8 @@ def _in_place_of(official: Task, own: Task, release: Release) -> Task:
 
 def counterpart_plan(release: Release, task: str, real: Release) -> TaskPlan:
     """The task's plan in `real`: on the dataset that its recipe names, or else its first there."""
-    recipe = release.entry(release.plan(task).dataset_id).recipe
-    key = f"{task_of(task)}@{recipe.real_capture_counterpart if recipe else ''}"
+    named = release.entry(release.plan(task).dataset_id).counterpart
+    key = f"{task_of(task)}@{named or ''}"
     return real.plan(key if key in real.manifest.tasks else task_of(task))
 
 
@@ -187,11 +187,10 @@ def check_counterpart(release: Release, task: str, real: Release) -> str:
         raise refuse("the array geometry is", ours.array.name, theirs.array.name)
     if set(real_plan.classes) != set(plan.classes):
         raise refuse("the classes are", ", ".join(plan.classes), ", ".join(real_plan.classes))
-    named = ours.recipe.real_capture_counterpart if ours.recipe else None
-    if named != theirs.dataset_id:
+    if ours.counterpart != theirs.dataset_id:
+        stated = f"the real_capture_counterpart {ours.counterpart}"
         raise RecipeMismatchError(
-            f"{ours.dataset_id} has "
-            f"{f'the real_capture_counterpart {named}' if named else 'no real_capture_counterpart'}, "
+            f"{ours.dataset_id} has {stated if ours.counterpart else 'no real_capture_counterpart'}, "
             f"and {real.folder} holds {theirs.dataset_id}. Set that key in the recipe, or import with --name."
         )
     return theirs.dataset_id

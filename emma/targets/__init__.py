@@ -30,12 +30,10 @@ TARGETS = _Targets(
 """By the name that a TaskSpec and a release's manifest give."""
 
 
-def declared_target(kind: str) -> Target:
-    """The kind of label that a TaskDeclaration's `kind` names."""
+def declared_kinds() -> dict[str, str]:
+    """Each `kind` that a TaskDeclaration may have, with its name in `TARGETS`."""
     names = {name: name for name in plugins.installed(_ENTRY_POINTS)}
     for name, target in TARGETS.items():
         if declared_as := vars(type(target)).get("declared_as"):  # A subclass does not inherit it.
             names[declared_as] = name
-    if kind not in names:
-        raise DeclarationError(f"Unknown kind of task '{kind}'. {suggest(kind, names)}")
-    return TARGETS[names[kind]]
+    return names

@@ -154,10 +154,8 @@ class Target(ABC):
         yield np.array([cell is None for cell in values], bool), "empty values"
         if reasons := {cell: reason for cell in set(values) - {None} if (reason := self.fault(task, cell))}:
             examples = ", ".join(f"'{cell[:60]}'" for cell in sorted(reasons)[:3])
-            yield (
-                np.array([cell in reasons for cell in values]),
-                f"values such as {examples}, each {min(reasons.values())}",
-            )
+            is_faulty = np.array([cell in reasons for cell in values])
+            yield is_faulty, f"values such as {examples}, each {min(reasons.values())}"
 
     def comparable(self, task: BoundTask, predictions: Any, references: Any) -> tuple[Any, Any]:
         """Both as the task's metric takes them, from tensors or stored cells."""

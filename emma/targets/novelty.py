@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emma.metrics.base import Array
-from emma.metrics.novelty import AUROC, KNOWN, Ranking
+from emma.metrics.classification import AUROC, KNOWN, Ranking
 from emma.primitives import Pillar
 from emma.targets.base import BoundTask, Learner, ProbeScenes, Row
 from emma.targets.classes import ClassTarget

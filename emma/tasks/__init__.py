@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from emma.lazy import exports
 
 if TYPE_CHECKING:
-    from emma.readout.backbone import FrozenBackbone
     from emma.readout.heads import (
         AngularRegressionHead,
         BeamPredictionHead,
         CaptionHead,
         ClassificationHead,
         DetectionHead,
+        FrozenBackbone,
         QAHead,
         ReadoutHead,
         RegressionHead,

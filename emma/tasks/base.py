@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from emma.primitives import Domain, Maturity, OODAxis, Pillar, ReleaseVersion, TaskID
-from emma.readout.backbone import FrozenBackbone
 from emma.readout.recipes import HEADS_1, FittingRecipe
 from emma.schemas.built_in import built_in_spec
 from emma.schemas.release import TaskPlan
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
     from emma.metrics import Metric
     from emma.metrics.base import Array
-    from emma.readout.heads import ReadoutHead
+    from emma.readout.heads import FrozenBackbone, ReadoutHead
     from emma.targets import Target
 
 
@@ -119,7 +118,7 @@ class Task(ABC):
                     setattr(cls, name, getattr(cls.spec, name))
 
     @abstractmethod
-    def build_head(self, backbone: FrozenBackbone) -> "ReadoutHead":
+    def build_head(self, backbone: "FrozenBackbone") -> "ReadoutHead":
         """A new head for the width of `backbone`. Each fold builds its own."""
 
     @abstractmethod
@@ -211,7 +210,7 @@ class StandardTask(Task):
         hidden_dim = getattr(self.recipe, self.target.head_family).hidden_dim
         return self.target.head_arguments(self) | {"hidden_dim": hidden_dim}
 
-    def build_head(self, backbone: FrozenBackbone) -> "ReadoutHead":
+    def build_head(self, backbone: "FrozenBackbone") -> "ReadoutHead":
         head = self.readout_protocol(**self.head_arguments())
         head.recipe = self.recipe
         head.build(backbone)

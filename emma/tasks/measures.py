@@ -9,8 +9,7 @@ import numpy as np
 from emma.errors import InvalidInputError
 from emma.metrics import intervals
 from emma.metrics.base import Array
-from emma.metrics.classification import BalancedAccuracy, decide
-from emma.metrics.novelty import AUROC, Ranking
+from emma.metrics.classification import AUROC, BalancedAccuracy, Ranking, decide
 from emma.tasks.base import Task
 
 Rows = Array | slice

@@ -8,7 +8,7 @@ import numpy as np
 
 from emma.errors import FoldError, UsageError, suggest
 from emma.metrics.base import Array
-from emma.metrics.novelty import KNOWN
+from emma.metrics.classification import KNOWN
 from emma.primitives import AXIS_ALIASES, OODAxis, Split
 from emma.schemas.release import LABEL_PREFIX, POOLED
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from emma import plugins
 from emma.cells.names import parse_flag
-from emma.errors import PluginError, UnknownTaskError, suggest
+from emma.errors import DeclarationError, PluginError, UnknownTaskError, suggest
 from emma.primitives import OODAxis, ReleaseVersion, TaskID
 from emma.schemas.built_in import TASK_SPECS
 from emma.schemas.task import TaskDeclaration, TaskSpec, task_named
@@ -60,9 +60,11 @@ class DeclaredTask(StandardTask):
     """The task `name`, which reads the label of that name. `kind` is one of a TaskDeclaration."""
 
     def __init__(self, name: str, kind: str) -> None:
-        from emma.targets import declared_target
+        from emma.targets import TARGETS, declared_kinds
 
-        target = declared_target(kind)
+        if kind not in (names := declared_kinds()):
+            raise DeclarationError(f"Unknown kind of task '{kind}'. {suggest(kind, names)}")
+        target = TARGETS[names[kind]]
         self.id, self.pillar = name, target.pillar
         self.ood_axis = "classes" if target.withholds_classes else OODAxis.ENVIRONMENT
         self.spec = own_spec(

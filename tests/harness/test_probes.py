@@ -18,7 +18,7 @@ from emma.datasets import EMMADataset, Release, generate
 from emma.harness import Probes, evaluate
 from emma.harness.probes import shot_numbers
 from emma.readout.fitting import fit_head
-from emma.readout.probe_heads import LinearProbe, NeighbourProbe
+from emma.readout.interface import LinearProbe, NeighbourProbe
 from emma.schemas import RunManifest
 from emma.scoring.probe_table import read_probes
 from emma.targets.base import ProbeScenes

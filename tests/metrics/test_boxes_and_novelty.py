@@ -8,7 +8,7 @@ from sklearn.metrics import jaccard_score, roc_auc_score, roc_curve
 
 from emma.metrics import AUROC, MeanIoU
 from emma.metrics.boxes import any_signal_iou, average_precision
-from emma.metrics.novelty import Ranking
+from emma.metrics.classification import Ranking
 from emma.tasks import TaskRegistry
 from emma.tasks.measures import measure
 from wideband import raster
