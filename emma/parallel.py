@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from emma.errors import EmmaError, UsageError
 
@@ -53,7 +53,7 @@ def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-class Pool:
+class Pool(ExitStack):
     """A context manager that maps a function over jobs, and stops its workers on exit.
 
     `jobs` is the number of local processes: all cores by default, and with 1 the work stays in this process.
@@ -63,19 +63,12 @@ class Pool:
     def __init__(self, jobs: int | None = None, scheduler: str | None = None) -> None:
         from loky import cpu_count
 
+        super().__init__()
         if jobs is not None and jobs < 1:
             raise UsageError(f"jobs must be at least 1, not {jobs}.")
         self.jobs: int = jobs or cpu_count()
         self.scheduler = scheduler
         self._executor: Executor | None = None
-        self._cleanup = ExitStack()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self._cleanup.close()
-        self._executor = None
 
     def map(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[tuple[int, Result]]:
         """Yield (position in `jobs`, result) in the order in which the jobs finish.
@@ -118,6 +111,7 @@ class Pool:
     def _start(self) -> Executor:
         if self._executor is None:
             self._executor = self._connect() if self.scheduler else self._spawn()
+            self.callback(setattr, self, "_executor", None)
         return self._executor
 
     def _spawn(self) -> Executor:
@@ -131,7 +125,7 @@ class Pool:
             initializer=_start_worker,
             timeout=60,  # Workers of a killed parent leave by themselves.
         )
-        self._cleanup.callback(executor.shutdown, kill_workers=True)
+        self.callback(executor.shutdown, kill_workers=True)
         return executor
 
     def _connect(self) -> Executor:
@@ -143,4 +137,4 @@ class Pool:
             client = Client(self.scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise EmmaError(f"Cannot reach a Dask scheduler at {self.scheduler}: {error}") from error
-        return self._cleanup.enter_context(client).get_executor(pure=False)
+        return self.enter_context(client).get_executor(pure=False)

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LATEX = {
@@ -84,12 +83,6 @@ def as_latex(text: str) -> str:
 def as_markdown(text: str) -> str:
     """`text` escaped so that it starts no Markdown link, emphasis, HTML tag or table cell."""
     return "".join("\\" + char if char in "\\`*_[]<>|&~$" else char for char in printable(text))
-
-
-def task_title(key: str, keys: Collection[str]) -> str:
-    """How `key` reads among a run's other `keys`: `<task>.<axis>` becomes `<task> by <axis>`."""
-    task, _, axis = key.rpartition(".")
-    return f"{task} by {axis.removeprefix('frequency_')}" if task in keys else key
 
 
 def is_web_address(text: str) -> bool:

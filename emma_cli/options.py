@@ -154,6 +154,10 @@ def plot(help: str) -> Decorator:
     return output(help, "FILE", required=False, is_file=True, flags=["--plot"])
 
 
+def count(flag: str, help: str, *, most: int, default: int | None = None) -> Decorator:
+    return click.option(flag, type=click.IntRange(1, most), default=default, metavar="N", help=help)
+
+
 def repeatable(*flags: str, help: str, metavar: str | None = "NAME", **settings: Any) -> Decorator:
     return click.option(*flags, metavar=metavar, multiple=True, help=f"{help} Repeatable.", **settings)
 
@@ -221,13 +225,7 @@ resources = stack(
         callback=lambda ctx, param, given: not given,
         help="Encode again, and keep no embeddings.",
     ),
-    click.option(
-        "--batch-size",
-        type=click.IntRange(1, 1024),
-        default=16,
-        metavar="N",
-        help="Scenes per call of encode_batch; 16 by default.",
-    ),
+    count("--batch-size", "Scenes per call of encode_batch; 16 by default.", most=1024, default=16),
     jobs,
     scheduler,
 )

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from emma.text import task_title
 from emma_cli.output import Receipt, Table, figure, say, show, with_interval
 
 if TYPE_CHECKING:
@@ -48,17 +47,18 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
         show(run, as_json, f"{run.run_id}: predicted {tasks} on the holdout.")
         return
     results = run.all_results
-    records = [
-        {
-            "task": task_title(task, results),
+    records = []
+    for key, result in results.items():
+        task, _, axis = key.rpartition(".")
+        record = {
+            "task": f"{task} by {axis.removeprefix('frequency_')}" if task in results else key,
             "metric": result.metric,
             "score [95%]": with_interval(result.score, result.interval),
             "worst fold": f"{with_interval(result.folds[result.worst_fold], None)} {result.worst_fold}",
             "in-distribution": with_interval(result.in_distribution, None),
             "normalized": figure(result.normalized),
         }
-        for task, result in results.items()
-    ]
+        records.append(record)
     print_table(records)
     say("")
     for task, result in results.items():
@@ -130,7 +130,9 @@ def standing(row: "LeaderboardRow") -> dict[str, str]:
     """The cells of `row` in a leaderboard, by heading, apart from its scores on each task."""
     from emma.leaderboard import wording
 
-    details = [f"input {row.input}"] * bool(row.input) + [f"{row.attempts} attempts"] * (row.attempts > 1)
+    details = [f"input {row.input}"] if row.input else []
+    if row.attempts > 1:
+        details.append(f"{row.attempts} attempts")
     return {
         "rank": str(row.rank or "unranked"),
         "model": row.model,
@@ -159,7 +161,7 @@ def task_cells(row: "LeaderboardRow") -> dict[str, str]:
     """The score and interval of `row` on each task, as text by heading."""
     return {
         task_column(task): with_interval(value, row.task_intervals.get(task), as_stored=row.rounded)
-        + " (partial)" * (task in row.missing_folds)
+        + (" (partial)" if task in row.missing_folds else "")
         for task, value in row.task_scores.items()
     }
 

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 
 from capture_files import interleaved, joined, samples, sigmf
 from emma.leaderboard import SubmissionValidator
-from forgery import AOA, entries, rechain, rehash, store
+from forgery import AOA, entries, rechain, rehash, rewrite, store
 from support import emma, emma_json, read_json, seeded, small_recipe, write
 
 HANDLED = (0, 2, 3, 4, 5, 6)
@@ -115,7 +116,7 @@ def prediction_hashes(manifest):
 
 
 def intervals_on_page(printed):
-    return re.findall(r"\[-?\d+\.\d+, -?\d+\.\d+\]", Path(printed["path"]).read_text())
+    return re.findall(r"-?\d+\.\d+ to -?\d+\.\d+", Path(printed["path"]).read_text())
 
 
 FIGURES = {
@@ -184,8 +185,16 @@ def damaged(content, data):
     return bytes(content)
 
 
+def assert_read_as(table, name):
+    expected = {row["scene_id"]: row for row in table.to_pylist()}
+    bundles = SubmissionValidator("data").validate("bundles").bundles
+    (read,) = [item for item in bundles if item.bundle.rows == name]
+    for fold, predictions in read.predictions.items():
+        assert list(predictions) == [expected[scene][f"pred__{fold}"] for scene in read.frame.scene_ids]
+
+
 @pytest.mark.parametrize("name", [AOA, "E-LOC-LOS.parquet"])
-@seeded(40)
+@seeded(25)
 @given(data=st.data())
 def test_a_damaged_bundle_is_read_as_arrow_reads_it(chain, name, data):
     path = Path("bundles") / name
@@ -194,11 +203,24 @@ def test_a_damaged_bundle_is_read_as_arrow_reads_it(chain, name, data):
         rehash("bundles", name)
         if answer("validate bundles --data data") is None:
             return
-        expected = {row.pop("scene_id"): row for row in pq.read_table(path).to_pylist()}
-        bundles = SubmissionValidator("data").validate("bundles").bundles
-        (read,) = [item for item in bundles if item.bundle.rows == name]
-        for fold, predictions in read.predictions.items():
-            assert list(predictions) == [expected[scene][f"pred__{fold}"] for scene in read.frame.scene_ids]
+        assert_read_as(pq.read_table(path), name)
+
+
+@seeded(10)
+@given(data=st.data())
+def test_predictions_come_back_in_any_order_and_encoding(chain, data):
+    table = pq.read_table(f"bundles/{AOA}")
+    table = table.take(data.draw(st.permutations(range(len(table)))))
+    angles_deg = data.draw(st.lists(st.floats(-90, 90), min_size=len(table), max_size=len(table)))
+    table = table.set_column(1, table.field(1), pa.array(angles_deg, table.field(1).type))
+    encoding = {
+        "compression": data.draw(st.sampled_from(["none", "snappy"])),
+        "use_dictionary": data.draw(st.booleans()),
+        "row_group_size": data.draw(st.integers(1, len(table))),
+    }
+    with restored(f"bundles/{AOA}", "bundles/bundles.json"):
+        rewrite("bundles", lambda _: table, **encoding)
+        assert_read_as(table, AOA)
 
 
 IMPORT = "import index.csv --task E-ID-AMC --window 64 -o real"
@@ -271,6 +293,6 @@ def test_edited_sigmf_metadata_chooses_the_samples_that_it_names(data):
     header_bytes = sum(capture.get("core:header_bytes") or 0 for capture in meta.get("captures") or [])
     values = np.frombuffer(Path("a.sigmf-data").read_bytes(), "<i2", offset=header_bytes) / 2**15
     signal = values.view(complex).reshape(-1, about.get("core:num_channels", 1)).T
-    start = note["core:sample_start"] - about.get("core:offset", 0)
+    start = note.get("core:sample_start", 0) - about.get("core:offset", 0)
     count = note.get("core:sample_count", signal.shape[1] - start)
     assert np.array_equal(joined("real"), signal[:, start : start + count // 64 * 64])

@@ -7,20 +7,10 @@ from dataclasses import dataclass, field
 from emma.errors import IntegrityError, PolicyError, PreRegistrationError, QuotaError, suggest
 from emma.leaderboard.keys import Key, SigningKey, is_signed_by
 from emma.primitives import Split
-from emma.schemas import board
+from emma.schemas import board as bodies
 from emma.schemas.backbone import differing_parts
 from emma.schemas.base import Model
-from emma.schemas.board import (
-    Check,
-    EntryKind,
-    LedgerEntry,
-    Pin,
-    Policy,
-    PreRegistration,
-    Remark,
-    Scoring,
-    Setup,
-)
+from emma.schemas.board import EntryKind, LedgerEntry, Pin, Policy, PreRegistration
 from emma.text import name_key
 
 
@@ -45,7 +35,7 @@ class BoardState:
     """The vault's secret; None until the board closes."""
     preregistrations: dict[str, PreRegistration] = field(default_factory=dict)
     """By hash, which is the id that a submission names."""
-    scorings: dict[str, tuple[LedgerEntry, Scoring]] = field(default_factory=dict)
+    scorings: dict[str, tuple[LedgerEntry, bodies.Scoring]] = field(default_factory=dict)
     """By submission id."""
     used_quota: Counter[str] = field(default_factory=Counter)
     """How many holdout submissions of each submitter were scored."""
@@ -59,7 +49,7 @@ class BoardState:
     """The owner of every key that is or was on the roster."""
     publishers: dict[str, LedgerEntry] = field(default_factory=dict)
     """The first entry that names each public file, by the file's path within the board."""
-    setup: Setup | None = None
+    setup: bodies.Setup | None = None
     """The latest, with the pins of all; None unless the board takes pull requests."""
     withdrawals: dict[str, str] = field(default_factory=dict)
     """The reasons, by submission id."""
@@ -93,7 +83,7 @@ class BoardState:
             return "the vault"
         return self.steward_keys.get(entry.signer or "") or self.member_keys.get(entry.signer or "")
 
-    def checks(self) -> dict[tuple[str, str, str], tuple[LedgerEntry, Check]]:
+    def checks(self) -> dict[tuple[str, str, str], tuple[LedgerEntry, bodies.Check]]:
         """The latest re-scoring or attested replay, by (submission id, kind of entry, checker).
 
         On a signed board the checker is the owner of the signing key, whatever name the entry states.
@@ -102,7 +92,7 @@ class BoardState:
         return {
             (body.submission_id, entry.kind, owners.get(entry.signer or "", body.by)): (entry, body)
             for entry, body in self.records
-            if isinstance(body, Check)
+            if isinstance(body, bodies.Check)
         }
 
     def steward_named(self, key: str | None) -> str | None:
@@ -183,40 +173,41 @@ class BoardState:
 
     def admit(self, entry: LedgerEntry, body: Model) -> None:
         """Take an entry into the state, or raise if the rules refuse it."""
-        if isinstance(body, board.Opening) != (not self.records):
+        if isinstance(body, bodies.Opening) != (not self.records):
             raise IntegrityError("A ledger has one opening entry, which comes first.")
-        if not isinstance(body, board.Opening | PreRegistration | board.KeyChange):
+        if not isinstance(body, bodies.Opening | PreRegistration | bodies.KeyChange):
             self.require_steward(entry.signer)
+        is_about_a_row = isinstance(body, bodies.Check | bodies.Restoration | bodies.Remark)
+        if is_about_a_row and (name := entry.body["submission_id"]) not in self.scorings:
+            raise PolicyError(f"{name} has not been scored on this board.")
         match body:
-            case board.Opening():
+            case bodies.Opening():
                 self.data_release_hash, self.recovery_key = body.data_release_hash, body.recovery_key
                 self._adopt(body.policy)
                 self.require_steward(entry.signer)
             case PreRegistration():
                 self._admit_preregistration(entry, body)
-            case board.KeyChange():
+            case bodies.KeyChange():
                 self._admit_key_change(entry, body)
-            case board.Unsealing():
+            case bodies.Unsealing():
                 if self.holdout_hash or not self.data_release_hash:
                     raise PolicyError("A sealed board is unsealed once.")
                 self.holdout_hash = body.holdout_hash
-            case Scoring():
+            case bodies.Scoring():
                 self.check_scoring(body)
                 self.scorings[body.row.submission_id] = (entry, body)
                 self._add_name(body.row.submitter)
                 self.used_quota[body.row.submitter] += body.row.split is Split.HOLDOUT
-            case Check() | board.Restoration() | Remark() if body.submission_id not in self.scorings:
-                raise PolicyError(f"{body.submission_id} has not been scored on this board.")
-            case Remark() if entry.kind == "withdraw":
+            case bodies.Remark() if entry.kind == "withdraw":
                 if reason := self.withdrawals.get(body.submission_id):
                     raise PolicyError(f"{body.submission_id} is already withdrawn: {reason}")
                 self.withdrawals[body.submission_id] = body.reason
-            case board.Admission():
+            case bodies.Admission():
                 self._admit_members(body)
-            case Setup():
+            case bodies.Setup():
                 self.require_unsealed()
                 self.setup = body.model_copy(update={"pins": [*self.pins, *body.pins]})
-            case board.Closing():
+            case bodies.Closing():
                 self.require_open()
                 self.secret = body.secret
         self.records.append((entry, body))
@@ -230,7 +221,7 @@ class BoardState:
         for name in policy.roster:
             self._add_name(name)
 
-    def _admit_members(self, admission: board.Admission) -> None:
+    def _admit_members(self, admission: bodies.Admission) -> None:
         self.require_open()
         if not (self.policy.roster and self.is_signed):
             raise PolicyError("The board has no roster, so anyone may submit to it already.")
@@ -243,7 +234,7 @@ class BoardState:
                 raise PolicyError(f"The operator '{name}' is not among the new members.")
         self._add_keys({}, admission.roster, admission.operators)
 
-    def _admit_key_change(self, entry: LedgerEntry, change: board.KeyChange) -> None:
+    def _admit_key_change(self, entry: LedgerEntry, change: bodies.KeyChange) -> None:
         if entry.signer is None or entry.signer != self.recovery_key:
             self.require_steward(entry.signer)
         elif change.roster or self.secret:
@@ -288,7 +279,7 @@ class BoardState:
         self.preregistrations[body.hash] = body
         self._add_name(body.submitter)
 
-    def check_scoring(self, scoring: Scoring) -> None:
+    def check_scoring(self, scoring: bodies.Scoring) -> None:
         """Raise unless the rules allow this scoring. No score is read, so it can precede the scoring."""
         row = scoring.row
         self.require_open()
@@ -319,7 +310,7 @@ class BoardState:
                 f"'{row.submitter}' has used the quota of {self.policy.quota} scored holdout submissions."
             )
 
-    def _check_preregistration(self, scoring: Scoring) -> None:
+    def _check_preregistration(self, scoring: bodies.Scoring) -> None:
         row, declared = scoring.row, self.preregistrations.get(scoring.pre_registration_id or "")
         if declared is None or declared.submitter != row.submitter:
             raise PreRegistrationError(

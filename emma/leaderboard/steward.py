@@ -1,10 +1,11 @@
-"""A holdout's life: seal, pre-register, unseal, attest, close."""
+"""A holdout's life: seal, pre-register, unseal, attest, close, and then audit."""
 
 import logging
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import permutations
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from emma.datasets.generation import generate
 from emma.datasets.holdout import blind_manifest, write_blind_pack, write_holdout
@@ -17,8 +18,9 @@ from emma.datasets.recipes import (
     require_versions_named,
 )
 from emma.datasets.release import Release
-from emma.datasets.secret_sites import require_stand_ins, trace_secret_sites
+from emma.datasets.secret_sites import check_sites, published_sites, require_stand_ins, trace_secret_sites
 from emma.datasets.sites import own_pins, pack_files, stored_in
+from emma.datasets.verification import verify
 from emma.errors import (
     HoldoutAccessError,
     IntegrityError,
@@ -27,27 +29,19 @@ from emma.errors import (
     PolicyError,
     UsageError,
 )
-from emma.files import StrPath
+from emma.files import StrPath, write_atomic
 from emma.hashing import short
-from emma.leaderboard.keys import Key, SigningKey, public_keys
+from emma.leaderboard.keys import Key, SigningKey, public_key, public_keys
 from emma.leaderboard.ledger import Ledger, is_intact, now, recover
+from emma.leaderboard.rescoring import examine
 from emma.leaderboard.rules import BoardState, operator_as_steward
+from emma.leaderboard.submissions import Folders
 from emma.outputs import require_apart
 from emma.parallel import Pool, Progress, silent
 from emma.primitives import Split
+from emma.schemas import board as bodies
 from emma.schemas.backbone import BackboneIdentity
-from emma.schemas.board import (
-    Admission,
-    Check,
-    Closing,
-    KeyChange,
-    LedgerEntry,
-    Opening,
-    Policy,
-    PreRegistration,
-    Publication,
-    Unsealing,
-)
+from emma.schemas.board import AuditManifest, LedgerEntry, Policy, PreRegistration
 from emma.schemas.recipe import DatasetRecipe, SealedRange
 from emma.schemas.release import DataReleaseManifest, VaultManifest, commitment
 from emma.schemas.run import ReplayLog
@@ -154,7 +148,7 @@ def seal(
     release = Release.open(public)
     vault = open_vault(sealed)
     recovery_key = SigningKey.for_recovery(vault.secret or "").public
-    opening = Opening(policy=policy, data_release_hash=vault.content_hash, recovery_key=recovery_key)
+    opening = bodies.Opening(policy=policy, data_release_hash=vault.content_hash, recovery_key=recovery_key)
     if release.content_hash != opening.data_release_hash:
         raise IntegrityError(f"{public} is not the release that {sealed} was sealed for.")
     files = {
@@ -237,7 +231,7 @@ def unseal(*, sealed: StrPath, board: StrPath, key: Key, output: StrPath) -> Led
     with ledger.writing() as state:
         _require_own_board(state, vault, signer)
         if not state.holdout_hash:
-            ledger.append(state, "unseal", Unsealing(holdout_hash=pack.holdout_hash), signer)
+            ledger.append(state, "unseal", bodies.Unsealing(holdout_hash=pack.holdout_hash), signer)
     write_blind_pack(vault, output, [item.fingerprint_scheme for item in state.preregistrations.values()])
     return next(entry for entry in state.entries if entry.kind == "unseal")
 
@@ -269,7 +263,7 @@ def attest(replay: StrPath, *, board: StrPath, key: Key) -> tuple[ReplayLog, Led
         earlier = state.checks().get((record.subject_id, "attest", name))
         if earlier and earlier[1].agrees == record.agrees:
             return record, earlier[0]
-        check = Check(submission_id=record.subject_id, by=name, agrees=record.agrees)
+        check = bodies.Check(submission_id=record.subject_id, by=name, agrees=record.agrees)
         files = {f"replays/{record.subject_id}/{short(state.entries[-1].hash)}.json": record.to_bytes()}
         return record, ledger.append(state, "attest", check, signer, files)
 
@@ -287,7 +281,7 @@ def rekey(
     A steward's `key` signs the change. Where none is left, the vault `sealed` can, for a steward's key alone.
     Quotas, rows and pre-registrations stay with the name.
     """
-    change = KeyChange(stewards=public_keys(stewards or {}), roster=public_keys(roster or {}))
+    change = bodies.KeyChange(stewards=public_keys(stewards or {}), roster=public_keys(roster or {}))
     ledger = Ledger(board)
     if not (change.stewards or change.roster) or not (key or sealed):
         raise UsageError("Name a new key with --member or --steward, and sign with --key or --sealed.")
@@ -306,7 +300,7 @@ def admit(
     board: StrPath, *, roster: Mapping[str, str], key: Key, operators: Sequence[str] = ()
 ) -> LedgerEntry:
     """Add names to the roster, each with its OpenSSH public key. A repeat returns the earlier entry."""
-    admission = Admission.build(roster=public_keys(roster), operators=sorted(set(operators)))
+    admission = bodies.Admission.build(roster=public_keys(roster), operators=sorted(set(operators)))
     signer, ledger = SigningKey.load(key), Ledger(board)
     if not roster:
         raise UsageError("Name each new member with --member NAME=KEY.pub.")
@@ -347,7 +341,81 @@ def close(*, sealed: Sequence[StrPath], board: StrPath, key: Key) -> LedgerEntry
                     )
         # Scoring ends in an entry of its own, so that a kill never leaves bundles public on an open board.
         if not state.secret:
-            ledger.append(state, "close", Closing(secret=vaults[0].secret or ""), signer, packs)
+            ledger.append(state, "close", bodies.Closing(secret=vaults[0].secret or ""), signer, packs)
         if files:
-            ledger.append(state, "publish", Publication(), signer, dict(sorted(files.items())))
+            ledger.append(state, "publish", bodies.Publication(), signer, dict(sorted(files.items())))
         return state.entries[-1]
+
+
+def audit(
+    board: StrPath,
+    output: StrPath,
+    *,
+    by: str = "anyone",
+    data: StrPath | None = None,
+    real: Folders = (),
+    trusted: Sequence[str] = (),
+    retrace: bool = False,
+    jobs: int | None = None,
+    progress: Progress = silent,
+) -> AuditManifest:
+    """Regenerate the holdout of a closed board from its published secret, and re-score every row.
+
+    The public release is regenerated too, unless `data` gives it. `real` are the imported counterparts that
+    rows were also scored on, and `trusted`, if given, the only stewards' public keys to accept. `by` names
+    the checker in each row's log. With `retrace`, which takes Sionna RT, each secret site is traced again,
+    and gets a verdict under the name of its file: `agree`, `disagree` or `unrepeatable`.
+
+    If rows or sites fail, all logs are written to `output` before the first failure is raised.
+    """
+    ledger = Ledger(board)
+    state = ledger.verify(trusted=[public_key(text, "A trusted key") for text in trusted])
+    if state.secret is None:
+        raise PolicyError(
+            f"{board} is not closed, so its holdout is still secret. `emma rescore` checks one row."
+        )
+    content = ledger.file(state.entries[0], RELEASE_FILE)
+    manifest = DataReleaseManifest.parse(content, ledger.folder / RELEASE_FILE)
+    recipes = [stored_in(entry.recipe, ledger.folder) for entry in manifest.datasets if entry.recipe]
+    sites = published_sites(recipes, state.secret, ledger.folder)
+    with AuditManifest.layout.replace(output) as staging, TemporaryDirectory(dir=staging) as scratch:
+        traced = check_sites(recipes, state.secret, sites, retrace, progress)
+        if data:
+            public = Release.open(data)
+            verify(public, jobs=jobs, progress=progress)
+        else:
+            public = generate(recipes, Path(scratch) / "public", jobs=jobs, progress=progress)
+        state.require_release(public.content_hash)
+        folder, counts = Path(scratch) / "vault", [recipe.splits[Split.HOLDOUT].count for recipe in recipes]
+        folder.mkdir()
+        with Pool(jobs) as pool:
+            parts = write_holdout(folder, recipes, counts, state.secret, pool, progress, sites)
+        stored = VaultManifest(release=public.manifest, holdout=parts, secret=state.secret, sites=sites)
+        stored.save(folder)
+        try:
+            vault = Release.open(folder)
+        except IntegrityError:
+            raise IntegrityError(
+                "The published secret does not give the holdout that the release committed to."
+            ) from None
+        if state.holdout_hash not in (None, blind_manifest(stored).holdout_hash):
+            raise IntegrityError("The blind pack that was handed out was not this holdout.")
+        results = {}
+        for name in state.scorings:
+            results[name] = examine(ledger.folder / "submissions" / name, [public, vault], board, by, real)
+            for file, content in results[name].files.items():
+                write_atomic(staging / name / file, content)
+        verdicts: dict[str, str] = {name: result.record.verdict for name, result in results.items()}
+        summary = AuditManifest(
+            head=state.entries[-1].hash, data_release_hash=public.content_hash, verdicts=verdicts | traced
+        )
+        summary.save(staging)
+    for name, result in results.items():
+        if result.error:
+            raise type(result.error)(f"{name}: {result.error}")
+    if differing := [name for name, verdict in traced.items() if verdict == "disagree"]:
+        raise IntegrityError(
+            f"Tracing from the published secret does not give {', '.join(differing)}. Either the steward "
+            "used other sites, or this platform traces differently: try one like the steward's."
+        )
+    return summary

@@ -27,17 +27,8 @@ from emma.leaderboard.submissions import Bundles, Folders, Subject, is_genuine, 
 from emma.leaderboard.wording import repeat_notes
 from emma.metrics import intervals
 from emma.primitives import Split
-from emma.schemas.board import (
-    Attempt,
-    EntryKind,
-    LeaderboardRow,
-    LedgerEntry,
-    Opening,
-    Policy,
-    Remark,
-    Restoration,
-    Scoring,
-)
+from emma.schemas import board as bodies
+from emma.schemas.board import EntryKind, LeaderboardRow, LedgerEntry, Policy
 from emma.schemas.run import Regime, Submission
 from emma.schemas.scores import Scores, TaskResult
 from emma.scoring import breakdowns
@@ -85,7 +76,7 @@ class LeaderboardStore:
         with self.ledger.writing(create=True) as state:
             if not state.records:
                 policy = Policy(stewards={signer.name: signer.public} if signer else {})
-                self.ledger.append(state, "open", Opening(policy=policy), signer)
+                self.ledger.append(state, "open", bodies.Opening(policy=policy), signer)
             signer = signer if state.is_signed else None
             state.require_open()
             state.require_steward(signer.public if signer else None)
@@ -157,7 +148,8 @@ class LeaderboardStore:
         hashes = withhold(valid.release, {file: files[file] for file in lost})
         # Another CPU or library version may give the same figures in other bytes.
         if changed := {file: digest for file, digest in hashes.items() if digest != recorded[file]}:
-            self.ledger.append(state, "restore", Restoration(submission_id=name), signer, withheld=changed)
+            restoration = bodies.Restoration(submission_id=name)
+            self.ledger.append(state, "restore", restoration, signer, withheld=changed)
         log.info("Restored %d withheld files of %s in %s.", len(lost), name, valid.release.folder)
 
     def _record_refusal(
@@ -166,7 +158,8 @@ class LeaderboardStore:
         name: str | None = submission.submitter
         if state.policy.roster:
             name = state.member_named(submission.signer) if is_genuine(submission) else None
-        attempt = Attempt(submission_id=submission.compute_id(), submitter=name, reason=type(error).__name__)
+        reason = type(error).__name__
+        attempt = bodies.Attempt(submission_id=submission.compute_id(), submitter=name, reason=reason)
         if not state.entry_with("refusal", attempt):
             self.ledger.append(state, "refusal", attempt, signer)
 
@@ -182,7 +175,7 @@ class LeaderboardStore:
         with self.ledger.writing() as state:
             signer = state.signer(key)
             state.require_steward(signer.public if signer else None)
-            remark = Remark.build(submission_id=_whole_id(state, typed), reason=reason)
+            remark = bodies.Remark.build(submission_id=_whole_id(state, typed), reason=reason)
             return state.entry_with(kind, remark) or self.ledger.append(state, kind, remark, signer)
 
     def _published(self, state: BoardState, name: str) -> bytes | None:
@@ -213,7 +206,7 @@ class LeaderboardStore:
         data = self._published(state, breakdowns_path(submission_id))
         return list(breakdowns.read(data).to_pylist()) if data else []
 
-    def _key_by_axis(self, state: BoardState, row: LeaderboardRow, scoring: Scoring) -> None:
+    def _key_by_axis(self, state: BoardState, row: LeaderboardRow, scoring: bodies.Scoring) -> None:
         """Move each score of `row` that is not under its task's ranked axis to `<task>.<axis>`."""
         keys = {task: f"{task}.{axis}" for task, axis in scoring.other_axes.items()}
         if not (keys or row.complete):  # Before format 3, only the breakdowns named such an axis.
@@ -231,7 +224,7 @@ class LeaderboardStore:
         others. `most_listed` limits each row's `not_apart_from` to its two ends.
         """
         state = state or self.ledger.read()
-        tried = [body.submitter for _, body in state.records if isinstance(body, Attempt)]
+        tried = [body.submitter for _, body in state.records if isinstance(body, bodies.Attempt)]
         tried += [scoring.row.submitter for _, scoring in state.scorings.values()]
         attempts = Counter(name_key(submitter) for submitter in tried if submitter)
         rows = {}
@@ -259,7 +252,7 @@ class LeaderboardStore:
             (rows[name], scoring.other_fingerprints.values()) for name, (_, scoring) in state.scorings.items()
         )
         for entry, body in state.records:
-            if isinstance(body, Remark) and entry.kind == "note":
+            if isinstance(body, bodies.Remark) and entry.kind == "note":
                 rows[body.submission_id].steward_notes.append(body.reason)
         tracks, places = defaultdict(list), _release_order(state, rows.values())
         for row in rows.values():
@@ -288,9 +281,9 @@ def _whole_id(state: BoardState, typed: str) -> str:
     return found[0]
 
 
-def _scoring_record(valid: CheckedSubmission) -> Scoring:
+def _scoring_record(valid: CheckedSubmission) -> bodies.Scoring:
     submission, backbone = valid.submission, valid.submission.backbone
-    return Scoring(
+    return bodies.Scoring(
         row=valid.row,
         submission_hash=submission.content_hash,
         submitter_key=submission.signer,

@@ -17,28 +17,34 @@ def rank_text(row: LeaderboardRow) -> str:
     """The rank of `row`, such as `2`, `2 (tied)`, `unranked` or `withdrawn`."""
     if not row.rank:
         return "withdrawn" if row.withdrawn else "unranked"
-    return f"{row.rank}{' (tied)' * row.tied}"
+    return f"{row.rank} (tied)" if row.tied else str(row.rank)
 
 
 def checks(row: LeaderboardRow) -> list[str]:
     """Who checked `row`. Dev labels are public, so there only a replay shows where predictions came from."""
     kinds = (("re-scored", row.rescored_by), ("replayed", row.replayed_by), ("DISPUTED", row.disputed_by))
-    is_unproven = row.split is Split.DEV and not row.replayed_by
     made = [f"{verb} by {', '.join(names)}" for verb, names in kinds if names]
-    return [*["self-reported"] * is_unproven, *made] or ["none"]
+    if row.split is Split.DEV and not row.replayed_by:
+        return ["self-reported", *made]
+    return made or ["none"]
 
 
 def partial_text(row: LeaderboardRow) -> str:
-    counts = {task: len(folds) for task, folds in row.missing_folds.items()}
-    return "partial: " + ", ".join(f"{task} lacks {n} fold{'s' * (n > 1)}" for task, n in counts.items())
+    lacks = []
+    for task, folds in row.missing_folds.items():
+        lacks.append(f"{task} lacks {len(folds)} {'fold' if len(folds) == 1 else 'folds'}")
+    return f"partial: {', '.join(lacks)}"
 
 
 def cautions(row: LeaderboardRow) -> list[str]:
     """What to know before setting `row` beside others."""
-    notes = ["pretrained on generator"] * row.pretrained_on_generator + ["operator"] * row.operator
-    if row.untrained:
-        notes.append(f"untrained: {', '.join(row.untrained)}")
-    return notes + ([partial_text(row)] if row.partial else ["lacks a task"] * (not row.complete))
+    applies = {
+        "pretrained on generator": row.pretrained_on_generator,
+        "operator": row.operator,
+        f"untrained: {', '.join(row.untrained)}": row.untrained,
+        partial_text(row) if row.partial else "lacks a task": row.partial or not row.complete,
+    }
+    return [note for note, holds in applies.items() if holds]
 
 
 def standing_notes(row: LeaderboardRow) -> list[str]:
@@ -53,7 +59,7 @@ def standing_notes(row: LeaderboardRow) -> list[str]:
 
 def remarks(row: LeaderboardRow, rows: Mapping[str, LeaderboardRow]) -> list[str]:
     """What the stewards say of `row`, and what it repeats of the board's other `rows`."""
-    withdrawal = [f"withdrawn: {row.withdrawn}"] * bool(row.withdrawn)
+    withdrawal = [f"withdrawn: {row.withdrawn}"] if row.withdrawn else []
     notes = [f"steward's note: {text}" for text in row.steward_notes]
     return [*withdrawal, *notes, *repeat_notes(row, rows), *standing_notes(row)]
 
@@ -72,13 +78,10 @@ def repeat_notes(row: LeaderboardRow, rows: Mapping[str, LeaderboardRow]) -> lis
     shared: dict[str, list[str]] = {}
     for task, origin in row.same_predictions.items():
         shared.setdefault(origin, []).append(task)
-    notes = [
-        f"same predictions as {rows[origin].model} by {rows[origin].submitter}"
-        + f" on {', '.join(tasks)}" * (len(tasks) < len(row.task_scores))
-        for origin, tasks in shared.items()
-    ]
-    if row.same_backbone and len(shared.get(row.same_backbone, ())) < len(row.task_scores):
-        notes.append(
-            f"same fingerprint as {rows[row.same_backbone].model} by {rows[row.same_backbone].submitter}"
-        )
+    notes = []
+    for origin, tasks in shared.items():
+        some = f" on {', '.join(tasks)}" if len(tasks) < len(row.task_scores) else ""
+        notes.append(f"same predictions as {rows[origin].model} by {rows[origin].submitter}{some}")
+    if (origin := row.same_backbone or "") and len(shared.get(origin, ())) < len(row.task_scores):
+        notes.append(f"same fingerprint as {rows[origin].model} by {rows[origin].submitter}")
     return notes

@@ -209,7 +209,7 @@ def show_entries(board: Path, destination: Destination) -> None:
 @options.as_json
 def audit(trust: tuple[Path, ...], as_json: bool, **arguments: Any) -> None:
     """Regenerate a closed board's holdout and re-score every row."""
-    from emma.leaderboard.audit import audit
+    from emma.leaderboard.steward import audit
     from emma.schemas.site import PACK_SUFFIX
 
     summary = audit(trusted=_public_keys(trust), progress=progress, **arguments)

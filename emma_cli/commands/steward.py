@@ -63,24 +63,14 @@ def keygen(output: Path, as_json: bool) -> None:
 @options.recipes
 @options.output("The folder for the public release and its recipes.", "DATA", flags=["--public"])
 @_vault
-@click.option(
-    "--count",
-    type=click.IntRange(1, 10**7),
-    metavar="N",
-    help="Holdout scenes per dataset; as many as dev by default.",
-)
+@options.count("--count", "Holdout scenes per dataset; as many as dev by default.", most=10**7)
 @options.repeatable(
     "--open-site", "open_sites", help="A site of your own, whose holdout may use the public positions."
 )
 @_keys("--steward", "stewards", "Another steward.")
 @_keys("--member", "roster", "A submitter on the roster.")
 @options.repeatable("--operator", "operators", help="A member who must pre-register.")
-@click.option(
-    "--quota",
-    type=click.IntRange(1, 10**9),
-    metavar="N",
-    help="Scored holdout submissions per submitter; no limit by default.",
-)
+@options.count("--quota", "Scored holdout submissions per submitter; no limit by default.", most=10**9)
 @options.jobs
 @_signed_entry
 def seal(operators: tuple[str, ...], receipt: Receipt, **arguments: Any) -> None:

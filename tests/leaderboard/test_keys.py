@@ -7,7 +7,6 @@ import pytest
 
 from emma.errors import InvalidInputError
 from emma.leaderboard import SigningKey, steward
-from emma.leaderboard.audit import audit
 from emma.leaderboard.keys import read_public_key
 from emma.schemas import Policy
 from support import contents, emma, write
@@ -59,7 +58,7 @@ def test_no_command_or_function_takes_a_cut_key(sealed, public):
         lambda: steward.rekey("board", stewards={"second": cut}, key="steward.key"),
         lambda: steward.seal("recipe.yaml", key="steward.key", policy=Policy(roster={"lab": cut}), **places),
         lambda: steward.seal("recipe.yaml", key="steward.key", policy=Policy(stewards={"b": cut}), **places),
-        lambda: audit("board", "audit", trusted=[cut]),
+        lambda: steward.audit("board", "audit", trusted=[cut]),
     ):
         with pytest.raises(InvalidInputError, match="cut short"):
             call()
