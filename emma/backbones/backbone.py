@@ -1,6 +1,7 @@
-"""A loaded model: its identity, and the state in which it is run."""
+"""A loaded model: its identity, its device, and the state in which it is run."""
 
 import copy
+import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,15 +13,12 @@ from typing import Any
 import torch
 
 from emma.backbones.checkpoints.files import hash_all, hash_checkpoint, hash_with_shards
-from emma.backbones.devices import CUBLAS_VARIABLE, CUBLAS_WORKSPACE, find_device, make_cuda_repeatable
-from emma.backbones.identity.fingerprint import BaselineWalk, Walk
+from emma.backbones.identity.fingerprint import BaselineWalk, Pinned, PinnedWalk, Walk
 from emma.backbones.identity.fingerprint_1 import FirstSchemeWalk
-from emma.backbones.identity.opened import outside_state
-from emma.backbones.identity.own_code import ModelFolder
-from emma.backbones.identity.pinned import Pinned, PinnedWalk
+from emma.backbones.identity.own_code import ModelFolder, outside_state
 from emma.backbones.identity.shipped import revision_of
 from emma.backbones.inputs.adapter import batch_method
-from emma.backbones.inputs.rule import Input, input_of
+from emma.backbones.inputs.layouts import Input, input_of
 from emma.backbones.spec import BackboneSource, CheckedSource
 from emma.errors import BackboneError, EmmaError, FormatVersionError
 from emma.hashing import hash_json, hash_parts
@@ -32,6 +30,9 @@ from emma.schemas.backbone import (
     BackboneIdentity,
 )
 from emma.schemas.privacy import public_options
+
+CUBLAS_VARIABLE, CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG", ":4096:8"
+"""cuBLAS is deterministic only with this setting, which torch 2.6 reads once, at its first matrix product."""
 
 
 class Backbone:
@@ -71,9 +72,8 @@ class Backbone:
         self.pinned = model if spec and isinstance(model, Pinned) else None
         self.model, self.spec, self._factory, self._folder = model, spec and spec.absolute(), factory, folder
         self.device = find_device(spec.device if spec else "cpu")
-        self.is_deterministic = not (
-            getattr(model, "nondeterministic", False) or (spec and spec.nondeterministic)
-        )
+        may_vary = getattr(model, "nondeterministic", False) or (spec and spec.nondeterministic)
+        self.is_deterministic = not may_vary
         self.options = spec.options if spec else {}
         self._checkpoint = self.spec.checkpoint if self.spec else None
         self._modules, revision = self.walk().modules, revision_of(model)
@@ -83,10 +83,8 @@ class Backbone:
         if spec:
             for module in self._modules:
                 module.to(self.device)
-        elif (
-            parameter := next((p for module in self._modules for p in module.parameters()), None)
-        ) is not None:
-            self.device = parameter.device
+        elif weights := [weight for module in self._modules for weight in module.parameters(recurse=False)]:
+            self.device = weights[0].device
 
         path = Path(self._checkpoint) if self._checkpoint else None
         checkpoint, self._weights_hash = path and hash_checkpoint(path), walk.parts["weights"]
@@ -190,24 +188,27 @@ class Backbone:
         with self._imports():
             return (PinnedWalk if self.pinned else Walk)(self.model, self._checkpoint)
 
+    def outermost_modules(self) -> list[torch.nn.Module]:
+        inner = {id(child) for module in self._modules for child in module.children()}
+        return [module for module in self._modules if id(module) not in inner]
+
     def _imports(self) -> AbstractContextManager[None]:
         return self._folder.active() if self._folder else nullcontext()
 
     @contextmanager
     def _in_evaluation_mode(self) -> Iterator[None]:
         modes = [(module, module.training) for module in self._modules]
-        inner = {id(child) for module in self._modules for child in module.children()}
-        outermost = [(module, mode) for module, mode in modes if id(module) not in inner]
+        outer = [(module, module.training) for module in self.outermost_modules()]
         try:
             with self._imports(), users_code("Switching the model to evaluation mode"):
-                for module, _ in outermost:
+                for module, _ in outer:
                     module.eval()  # A module may override `train` to do more than set its flag.
             for module, _ in modes:
                 module.training = False
             yield
         finally:
             with self._imports(), users_code("Switching the model back to training mode"):
-                for module, mode in outermost:
+                for module, mode in outer:
                     module.train(mode)
             for module, mode in modes:
                 module.training = mode
@@ -253,16 +254,76 @@ def users_code(doing: str, remedy: str = "") -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         ours = (str(Path(__file__).parent), str(Path(torch.__file__).parent), "<")
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)[1:]
-            if not frame.filename.startswith(ours)
-        ]
+        stack = traceback.extract_tb(error.__traceback__)[1:]
+        frames = [frame for frame in stack if not frame.filename.startswith(ours)]
         where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         if "does not have a deterministic implementation" in str(error):
             remedy = "Pass --nondeterministic to allow it, or set `nondeterministic = True` on the model."
         if CUBLAS_VARIABLE in str(error):
             remedy = f"Export {CUBLAS_VARIABLE}={CUBLAS_WORKSPACE} before Python starts."
-        raise BackboneError(
-            f"{doing} failed{where}: {type(error).__name__}: {error}\n{remedy}".strip()
-        ) from error
+        problem = f"{doing} failed{where}: {type(error).__name__}: {error}"
+        raise BackboneError(f"{problem}\n{remedy}".strip()) from error
+
+
+def device_named(name: str) -> torch.device:
+    """The device of that name, which need not exist on this machine."""
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise BackboneError(f"Unknown device '{name}'. Use cpu, cuda or cuda:N.")
+    return device
+
+
+def find_device(name: str) -> torch.device:
+    """The device of that name on this machine, made ready before a model is built."""
+    device = device_named(name)
+    if device.type == "cuda":
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise BackboneError(f"torch {torch.__version__} sees no device {name} here. Use --device cpu.")
+        os.environ.setdefault(CUBLAS_VARIABLE, CUBLAS_WORKSPACE)
+    return device
+
+
+def set_until(undo: ExitStack, owner: object, name: str, value: object) -> None:
+    """Set an attribute, and put the old value back when `undo` closes."""
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def make_cuda_repeatable(undo: ExitStack, is_strict: bool) -> None:
+    """Use deterministic kernels in full precision until `undo` closes. `is_strict` refuses any other."""
+    if CUBLAS_VARIABLE not in os.environ:
+        os.environ[CUBLAS_VARIABLE] = CUBLAS_WORKSPACE
+        undo.callback(os.environ.pop, CUBLAS_VARIABLE, None)
+    undo.callback(
+        torch.use_deterministic_algorithms,
+        torch.are_deterministic_algorithms_enabled(),
+        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    torch.use_deterministic_algorithms(True, warn_only=not is_strict)
+    set_until(undo, torch.backends.cudnn, "benchmark", False)
+    set_until(undo, torch.backends.cudnn, "deterministic", True)
+    _turn_off_tf32(undo)
+
+
+def _turn_off_tf32(undo: ExitStack) -> None:
+    # Newer versions of torch have two sets of switches, and raise when an old one is read that disagrees with
+    # a new one. So both are set, and the old ones are read only once the new ones are known.
+    backends: Any = torch.backends
+    operations = []
+    if hasattr(backends, "fp32_precision"):
+        operations = [backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    for operation in operations:
+        set_until(undo, operation, "fp32_precision", "ieee")
+    try:
+        allowed = backends.cudnn.allow_tf32
+    except RuntimeError:  # It disagrees with "ieee".
+        allowed = True
+    undo.callback(setattr, backends.cudnn, "allow_tf32", allowed)
+    undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    for operation in operations:  # The old switch leaves cuDNN to follow the global one.
+        operation.fp32_precision = "ieee"

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from emma import artifacts
-from emma.backbones.identity.opened import file_hashes
+from emma.backbones.identity.own_code import file_hashes
 from emma.errors import OutputError
 from emma.files import TEMPORARY_NAME, atomic_path, cache_root, write_atomic
 from emma.metrics.base import Array

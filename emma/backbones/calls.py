@@ -8,11 +8,21 @@ import numpy as np
 import torch
 
 from emma.backbones.backbone import Backbone, users_code
-from emma.backbones.features import UNNAMED, call, has_context, per_scene, scene_vectors, source_of
-from emma.backbones.grids import GRID, GridWidths, grid_layers, slices
-from emma.backbones.identity.opened import noting_reads
+from emma.backbones.features import (
+    GRID,
+    UNNAMED,
+    GridWidths,
+    call,
+    grid_layers,
+    has_context,
+    per_scene,
+    scene_vectors,
+    slices,
+    source_of,
+)
+from emma.backbones.identity.own_code import noting_reads
 from emma.backbones.inputs.adapter import adapted, batch_method
-from emma.backbones.inputs.rule import Input
+from emma.backbones.inputs.layouts import Input
 from emma.datasets.context import Context
 from emma.errors import BackboneError, UsageError, suggest
 from emma.metrics.base import Array
@@ -41,6 +51,13 @@ class Batch:
         contexts = [self.contexts[index] for index in positions] if self.contexts else None
         ids = [self.scene_ids[index] for index in positions]
         return replace(self, iq=self.iq[list(positions)], scene_ids=ids, contexts=contexts)
+
+    def context_of(self, index: int) -> Context:
+        return self.contexts[index] if self.contexts else Context()
+
+    def first_call(self, device: torch.device) -> tuple[torch.Tensor, Context]:
+        """What `encode` is given first: a scene, or a slice of one where grids are wanted."""
+        return (slices(self.iq[0])[0] if self.wants_grids else self.iq[0]).to(device), self.context_of(0)
 
 
 def noise_batch(count: int) -> Batch:
@@ -71,8 +88,7 @@ def _call(
 ) -> list[dict[str, torch.Tensor]]:
     first = scenes[0]
     if wanted:
-        layers = adapted(model, wanted, iq, context, first, batched=batched)
-        return per_scene(layers, len(iq), first)
+        return per_scene(adapted(model, wanted, iq, context, first, batched=batched), len(iq), first)
     if not batched:
         return [scene_vectors(call(model.encode, iq[0], context), first)]
     outputs = per_scene(call(model.encode_batch, iq, context), len(iq), first)
@@ -103,18 +119,20 @@ def _outputs(backbone: Backbone, batch: Batch, batched: bool) -> list[dict[str, 
 
 def _grid(backbone: Backbone, batch: Batch, index: int, batched: bool) -> dict[str, Array]:
     """One scene's layers, each of shape (time, frequency, D)."""
-    iq, scene = batch.iq[index], batch.scene_ids[index]
-    context = batch.contexts[index] if batch.contexts else Context()
+    iq, scene, context = batch.iq[index], batch.scene_ids[index], batch.context_of(index)
     if callable(method := getattr(backbone.model, "encode_grid", None)):
         with users_code(f"encode_grid on scene {scene}", f"The input is float32 of shape {tuple(iq.shape)}."):
             return _finite(grid_layers(call(method, iq.to(backbone.device), context), scene), scene)
-    parts = [
-        Batch(own, [scene] * len(own), [context] * len(own)) for own in slices(iq).split(_SLICES_PER_CALL)
-    ]
+    pieces = slices(iq).split(_SLICES_PER_CALL)
+    parts = [Batch(own, [scene] * len(own), [context] * len(own)) for own in pieces]
     rows, widths = encode_layers(backbone, parts[0], batched=batched)
     rest = (encode_layers(backbone, part, batched=batched, widths=widths)[0] for part in parts[1:])
-    layers = np.split(np.concatenate([rows, *rest])[:, None], np.cumsum(list(widths.values()))[:-1], axis=-1)
-    return dict(zip(widths, layers, strict=True))
+    return split_layers(np.concatenate([rows, *rest])[:, None], widths)
+
+
+def split_layers(rows: Array, widths: Widths) -> dict[str, Array]:
+    """The layers that lie side by side in `rows`."""
+    return dict(zip(widths, np.split(rows, np.cumsum(list(widths.values()))[:-1], axis=-1), strict=True))
 
 
 def _widths_of(layers: dict[str, Array]) -> Widths:

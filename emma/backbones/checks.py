@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -11,13 +11,19 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from emma.backbones.backbone import Backbone
-from emma.backbones.calls import Batch, Widths, encode_layers, noise_batch, ranked_layer, takes_context
-from emma.backbones.grids import slices
+from emma.backbones.calls import (
+    Batch,
+    Widths,
+    encode_layers,
+    noise_batch,
+    ranked_layer,
+    split_layers,
+    takes_context,
+)
 from emma.backbones.guesses import refuse_guesses
-from emma.backbones.inputs.adapter import batch_method
-from emma.backbones.inputs.hints import input_hint
+from emma.backbones.inputs.adapter import batch_method, input_hint
 from emma.backbones.loading import load_backbone
-from emma.datasets.context import Context, contexts
+from emma.datasets.context import contexts
 from emma.datasets.dataset import Data, EMMADataset, open_data
 from emma.errors import BackboneError
 from emma.metrics.base import Array
@@ -46,19 +52,6 @@ class _Precision(TorchFunctionMode):
         return result
 
 
-def embed(
-    backbone: Backbone, iq: torch.Tensor, scenes: Sequence[str], *, batched: bool, width: int | None = None
-) -> Array:
-    """The ranked layer, (scenes, width), of I/Q of shape (scenes, antennas, 2, samples)."""
-    rows, widths = encode_layers(backbone, Batch(iq, scenes), batched=batched)
-    layer = ranked_layer(backbone, widths)
-    if width and widths[layer] != width:
-        raise BackboneError(
-            f"Scene {scenes[0]} gave {widths[layer]} features and others {width}. Pool to one width."
-        )
-    return np.split(rows, np.cumsum(list(widths.values())), axis=1)[list(widths).index(layer)]
-
-
 def require_same_weights(before: dict[str, str], backbone: Backbone, scene: str) -> dict[str, str]:
     """Fail if a weight has changed. Returns the digests by name, with any weights built on first use."""
     after = backbone.walk().weights
@@ -77,18 +70,15 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
 
     def fail_where(differs: Array, problem: str) -> None:
         if differs.any():
-            raise BackboneError(
-                f"Scene {scenes[int(differs.reshape(len(scenes), -1).any(axis=1).argmax())]} {problem}"
-            )
+            first = int(differs.reshape(len(scenes), -1).any(axis=1).argmax())
+            raise BackboneError(f"Scene {scenes[first]} {problem}")
 
     def run(order: list[int], batched: bool, widths: Widths | None) -> tuple[Array, Widths]:
         given = batch.take(order)
         given = replace(given, iq=given.iq.to(backbone.device))
         encoded = encode_layers(backbone, given, batched=batched, widths=widths)
-        changed = np.isin(
-            forwards, np.array(order)[(given.iq.cpu() != batch.iq[order]).flatten(1).any(1).numpy()]
-        )
-        fail_where(changed, "was changed in place by the backbone. Work on iq.clone().")
+        changed = np.array(order)[(given.iq.cpu() != batch.iq[order]).flatten(1).any(1).numpy()]
+        fail_where(np.isin(forwards, changed), "was changed in place by the backbone. Work on iq.clone().")
         return encoded
 
     def again(order: list[int], batched: bool) -> Array:
@@ -96,7 +86,7 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
 
     def differ(ours: Array, theirs: Array, tolerance: float = 0) -> Array:
         least = 0 if backbone.is_deterministic else _BATCH_TOLERANCE
-        layers = np.split(np.abs(theirs), np.cumsum(list(widths.values()))[:-1], axis=-1)
+        layers = split_layers(np.abs(theirs), widths).values()
         sizes = np.concatenate([layer + layer.mean() for layer in layers], axis=-1)
         return np.abs(ours - theirs) > max(tolerance, least) * sizes
 
@@ -106,8 +96,7 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
     except BackboneError as error:
         if error.__cause__ is None:  # The model ran, and its output is at fault.
             raise
-        scene, context = batch.iq[0].to(backbone.device), batch.contexts[0] if batch.contexts else Context()
-        scene = slices(scene)[0] if batch.wants_grids else scene
+        scene, context = batch.first_call(backbone.device)
         hint = input_hint(backbone.model, backbone.input, scene, context, str(error.__cause__))
         raise BackboneError(f"{error}\n{hint or _NO_HINT}") from error.__cause__
     weights = require_same_weights(loaded, backbone, scenes[0])
@@ -117,10 +106,8 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
             f"Scene {scenes[-1]} gave two different embeddings in a row, so encode is not repeatable. "
             "Switch off dropout, random crops and noise, and keep no state between calls."
         )
-    fail_where(
-        differ(again(forwards[::-1], False)[::-1], first),
-        "depends on the order of scenes. Keep no state between calls.",
-    )
+    backwards = again(forwards[::-1], False)[::-1]
+    fail_where(differ(backwards, first), "depends on the order of scenes. Keep no state between calls.")
     if batch_method(backbone.model):
         batched = again(forwards, True)
         apart = differ(batched, first, _BATCH_TOLERANCE)
@@ -137,31 +124,17 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
             "differs between encode and encode_batch, so it depends on its batch. "
             "Normalize each scene on its own.",
         )
-        fail_where(
-            differ(again(forwards, True), batched),
-            "is not repeatable in encode_batch. Switch off its randomness.",
-        )
+        varies = differ(again(forwards, True), batched)
+        fail_where(varies, "is not repeatable in encode_batch. Switch off its randomness.")
     return first, widths, require_same_weights(weights, backbone, scenes[0])
 
 
-def probe(backbone: Backbone, iq: torch.Tensor, scenes: Sequence[str]) -> tuple[Array, dict[str, str]]:
-    """The embeddings and digests of `run_checks`."""
-    rows, _, weights = run_checks(backbone, Batch(iq, scenes))
-    return rows, weights
-
-
-def first_scenes(dataset: EMMADataset, count: int) -> tuple[torch.Tensor, list[str]]:
-    """I/Q, (scenes, antennas, 2, samples), and ids from the first shard, whatever the view selects."""
-    shard = dataset.shards[0]
-    ids, hashes = (
-        column[: min(count, shard.count)].tolist() for column in dataset.stored_columns("scene_id", "iq_hash")
-    )
-    return torch.from_numpy(np.concatenate(list(shard.signals(hashes)))), ids
-
-
 def first_batch(backbone: Backbone, dataset: EMMADataset, count: int) -> Batch:
-    """The `first_scenes`, with their contexts if the backbone takes them. A grid costs as much as many."""
-    iq, ids = first_scenes(dataset, min(count, CHECKED_GRIDS) if dataset.wants_grids else count)
+    """Scenes from the start of the first shard, whatever the view selects. A grid costs as much as many."""
+    shard = dataset.shards[0]
+    count = min(count, shard.count, CHECKED_GRIDS if dataset.wants_grids else count)
+    ids, hashes = (column[:count].tolist() for column in dataset.stored_columns("scene_id", "iq_hash"))
+    iq = torch.from_numpy(np.concatenate(list(shard.signals(hashes))))
     whole = EMMADataset(dataset.release, dataset.dataset_id, dataset.splits[0])
     told = contexts(whole)[: len(ids)] if takes_context(backbone) else None
     return Batch(iq, ids, told, dataset.wants_grids, dataset.shares_head)
@@ -177,9 +150,8 @@ def failing_twins(
 
     A twin is excused only if it is not `required`, and there are other datasets, which pass `check`.
     """
-    twins = [
-        item for item in datasets if item.release.is_twin(item.dataset_id) and item.dataset_id not in required
-    ]
+    optional = [item for item in datasets if item.dataset_id not in required]
+    twins = [item for item in optional if item.release.is_twin(item.dataset_id)]
     if len(twins) in (0, len(datasets)):
         return set()
     for dataset in (item for item in datasets if all(item is not twin for twin in twins)):
@@ -209,15 +181,15 @@ class CheckReport:
     """How many were encoded, over all datasets."""
     opaque: list[str]
     """The parts of the model that could not be fingerprinted. With any, its embeddings are not cached."""
-    layers: list[str] = field(default_factory=list)
+    layers: list[str]
     """Their names, in the model's order."""
-    ranked_layers: dict[str, str] = field(default_factory=dict)
+    ranked_layers: dict[str, str]
     """The layer that is scored on each dataset."""
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    shapes: dict[str, tuple[int, ...]]
     """Of a scene of each dataset."""
-    pieces: dict[str, str] = field(default_factory=dict)
+    pieces: dict[str, str]
     """What the adapter makes of that scene, in words; empty for a model that takes scenes as they are."""
-    layer_widths: dict[str, Widths] = field(default_factory=dict)
+    layer_widths: dict[str, Widths]
 
 
 def check_backbone(source: Any, data: Data = None, scenes: int = 32) -> CheckReport:
@@ -230,8 +202,7 @@ def check_backbone(source: Any, data: Data = None, scenes: int = 32) -> CheckRep
     if data is None:
         datasets, samples = [], {"noise": noise_batch(scenes)}
     else:
-        release = open_data(data)
-        datasets = EMMADataset.each_of(release)
+        datasets = EMMADataset.each_of(open_data(data))
         samples = {item.dataset_id: first_batch(backbone, item, scenes) for item in datasets}
 
     @cache
@@ -246,18 +217,15 @@ def check_backbone(source: Any, data: Data = None, scenes: int = 32) -> CheckRep
         layers = {name: checked(name) for name in samples if name not in unfit}
     ranked = {name: ranked_layer(backbone, widths) for name, widths in layers.items()}
     shapes = {name: tuple(samples[name].iq.shape[1:]) for name in layers}
+    wanted = backbone.input
     return CheckReport(
-        backbone.identity,
-        {name: widths[ranked[name]] for name, widths in layers.items()},
-        sum(len(batch.iq) for name, batch in samples.items() if name in layers),
-        backbone.opaque,
-        list(dict.fromkeys(name for widths in layers.values() for name in widths)),
-        ranked,
-        shapes,
-        {
-            name: wanted.described(shape[0], shape[2])
-            for name, shape in shapes.items()
-            if (wanted := backbone.input)
-        },
-        layers,
+        identity=backbone.identity,
+        widths={name: widths[ranked[name]] for name, widths in layers.items()},
+        scenes=sum(len(samples[name].iq) for name in layers),
+        opaque=backbone.opaque,
+        layers=list(dict.fromkeys(name for widths in layers.values() for name in widths)),
+        ranked_layers=ranked,
+        shapes=shapes,
+        pieces={name: wanted.described(shape[0], shape[2]) for name, shape in shapes.items() if wanted},
+        layer_widths=layers,
     )

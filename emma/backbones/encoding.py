@@ -21,10 +21,8 @@ from emma.backbones.backbone import Backbone
 from emma.backbones.cache import Embeddings
 from emma.backbones.calls import Batch, Widths, encode_layers, ranked_layer
 from emma.backbones.checks import failing_twins, require_same_weights
-from emma.backbones.cost import Cost
-from emma.backbones.features import UNNAMED
-from emma.backbones.grids import GRID
-from emma.backbones.trials import Trial, stored_contexts
+from emma.backbones.features import GRID, UNNAMED
+from emma.backbones.trials import Cost, Trial, stored_contexts
 from emma.backbones.workers import Errand
 from emma.datasets.context import Context
 from emma.datasets.dataset import EMMADataset
@@ -42,8 +40,7 @@ log = logging.getLogger(__name__)
 
 def describe_platform(backbone: Backbone) -> dict[str, str]:
     """The versions and hardware that can change the last bits of the embeddings."""
-    device = backbone.device
-    return {
+    found = {
         "emma": __version__,
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}",
@@ -51,11 +48,13 @@ def describe_platform(backbone: Backbone) -> dict[str, str]:
         "torch": torch.__version__,
         "numpy": np.__version__,
         **(backbone.pinned.libraries if backbone.pinned else {}),
-        "device": f"{torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda}"
-        if device.type == "cuda"
-        else "cpu",
-        **({} if backbone.is_deterministic else {"kernels": "nondeterministic"}),
+        "device": "cpu",
     }
+    if backbone.device.type == "cuda":
+        found["device"] = f"{torch.cuda.get_device_name(backbone.device)}, CUDA {torch.version.cuda}"
+    if not backbone.is_deterministic:
+        found["kernels"] = "nondeterministic"
+    return found
 
 
 @dataclass(frozen=True)
@@ -148,9 +147,8 @@ class Encoder:
         is_shared = self._pool.scheduler or (self._pool.jobs > 1 and self.backbone.device.type == "cpu")
         with self._progress("Encoding scenes", left) as advance:
             if self.backbone.spec and is_shared:
-                for _, count in self._pool.map(
-                    Errand.run, (Errand.of(self.backbone, job.run) for job in todo)
-                ):
+                errands = (Errand.of(self.backbone, job.run) for job in todo)
+                for _, count in self._pool.map(Errand.run, errands):
                     advance(count)
                 return
             with threadpool_limits(1):
@@ -233,27 +231,24 @@ class Encoder:
 
     def _jobs(self, dataset: EMMADataset) -> list[_Job]:
         # What the model really does enters the key too, in case it reads something that no walk can see.
-        (behaviour, widths), every_context = (
-            self._digest_and_widths(dataset),
-            stored_contexts(self.backbone, dataset),
-        )
+        behaviour, widths = self._digest_and_widths(dataset)
+        every_context = stored_contexts(self.backbone, dataset)
         ids, hashes = (column.tolist() for column in dataset.stored_columns("scene_id", "iq_hash"))
         jobs, start = [], 0
         for shard in dataset.shards:
             own = slice(start, start + shard.count)
             inputs = [*hashes[own], *map(repr, every_context[own] if every_context else ())]
-            jobs.append(
-                _Job(
-                    replace(shard, path=shard.path.absolute()),
-                    ids[own],
-                    hashes[own],
-                    every_context and every_context[own],
-                    self._folder / f"{short(hash_parts([behaviour, *inputs]), 32)}.npy",
-                    widths,
-                    self._batch_size,
-                    dataset.wants_grids,
-                    dataset.shares_head,
-                )
+            job = _Job(
+                shard=replace(shard, path=shard.path.absolute()),
+                scene_ids=ids[own],
+                iq_hashes=hashes[own],
+                contexts=every_context and every_context[own],
+                file=self._folder / f"{short(hash_parts([behaviour, *inputs]), 32)}.npy",
+                widths=widths,
+                batch_size=self._batch_size,
+                wants_grids=dataset.wants_grids,
+                across_radios=dataset.shares_head,
             )
+            jobs.append(job)
             start += shard.count
         return jobs

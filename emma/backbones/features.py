@@ -1,4 +1,4 @@
-"""From whatever a model returns to one real vector for each of its layers."""
+"""From whatever a model returns to one real vector, or one grid over time and frequency, for each layer."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -16,6 +16,11 @@ MAX_LAYERS = 64
 MAX_NAME_LENGTH = 100
 UNNAMED = "output"
 """The name of the one layer of a model that returns a tensor."""
+GRID = "grid"
+"""The name of the one layer of a model whose `encode_grid` returns a tensor."""
+SLICE_SAMPLES = 4096
+MAX_GRID_VALUES = 1 << 20
+_FEWEST_SLICES, _SHORTEST_SLICE = 8, 64
 
 
 def has_context(method: object) -> bool:
@@ -132,3 +137,43 @@ def batch_vectors(outputs: Any, count: int, first: str) -> dict[str, torch.Tenso
         name: _widened(rows).mean(dim=1) if rows.ndim == 3 else _widened(rows).clone()
         for name, rows in zip(names, layers.values(), strict=True)
     }
+
+
+class GridWidths(dict[str, int]):
+    """The width of each layer, on a grid with these `cells` in time and in frequency."""
+
+    def __init__(self, widths: Mapping[str, int], cells: tuple[int, ...]) -> None:
+        super().__init__(widths)
+        self.cells = cells
+
+
+def slices(iq: torch.Tensor) -> torch.Tensor:
+    """One scene as (slices, antennas, 2, length). They cover it evenly, with the least overlap."""
+    samples = iq.shape[-1]
+    length = min(SLICE_SAMPLES, max(samples // _FEWEST_SLICES, _SHORTEST_SLICE), samples)
+    count = -(-samples // length)
+    starts = (number * (samples - length) // max(count - 1, 1) for number in range(count))
+    return torch.stack([iq[..., start : start + length] for start in starts])
+
+
+def grid_layers(output: Any, scene: str) -> dict[str, torch.Tensor]:
+    """What `encode_grid` gave, as layers of shape (time, frequency, D) with the same cells."""
+    given = output if isinstance(output, Mapping) else {GRID: output}
+    layers = {str(name): as_tensor(value) for name, value in given.items()}
+    for name, grid in layers.items():
+        if not isinstance(grid, torch.Tensor) or grid.ndim != 3 or not grid.numel():
+            kind = (
+                f"shape {tuple(grid.shape)}" if isinstance(grid, torch.Tensor) else f"a {type(grid).__name__}"
+            )
+            raise BackboneError(
+                f"{source_of(scene, name)} gave {kind} from encode_grid. Return (time, frequency, D)."
+            )
+    scene_vectors({name: grid[0, 0] for name, grid in layers.items()}, scene)
+    if len({grid.shape[:2] for grid in layers.values()}) > 1:
+        raise BackboneError(f"Scene {scene} gave layers with different grids. Give them all the same cells.")
+    if (size := sum(grid.numel() for grid in layers.values())) > MAX_GRID_VALUES:
+        raise BackboneError(
+            f"Scene {scene} gave a grid of {size:,} values, past the limit of {MAX_GRID_VALUES:,}. "
+            "Pool or project it."
+        )
+    return {name: grid.to(torch.float32, copy=True) for name, grid in layers.items()}

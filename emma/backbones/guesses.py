@@ -12,13 +12,12 @@ import numpy as np
 import torch
 
 from emma.backbones.backbone import Backbone, users_code
-from emma.backbones.calls import Batch, encode_layers, ranked_layer
+from emma.backbones.calls import Batch, encode_layers, ranked_layer, split_layers
 from emma.backbones.checkpoints.checkpoint import is_within
 from emma.backbones.checkpoints.files import some
 from emma.backbones.features import UNNAMED, as_tensor
-from emma.backbones.grids import slices
 from emma.backbones.inputs.adapter import first_output
-from emma.backbones.inputs.rule import Input
+from emma.backbones.inputs.layouts import Input
 from emma.datasets.context import Context
 from emma.errors import BackboneError
 from emma.metrics.base import Array
@@ -40,8 +39,7 @@ def refuse_guesses(backbone: Backbone, batch: Batch, layers: Sequence[str] = ())
         return
     if backbone.pinned and backbone.pinned.network:  # EMMA itself orders and pools a hub model's layers.
         return
-    scene = (slices(batch.iq[0])[0] if batch.wants_grids else batch.iq[0]).to(backbone.device)
-    context, wanted = batch.contexts[0] if batch.contexts else Context(), backbone.input or Input()
+    (scene, context), wanted = batch.first_call(backbone.device), backbone.input or Input()
     with users_code(f"encode on scene {batch.scene_ids[0]}"):
         output = first_output(backbone.model, wanted, scene.clone(), context)
     if backbone.pinned and (sign := backbone.pinned.training_sign()):
@@ -65,7 +63,7 @@ def require_loaded(backbone: Backbone, batch: Batch, layers: Sequence[str] = ())
 
     def encoded() -> Array:
         rows, widths = encode_layers(backbone, batch.take(range(len(batch.iq))), batched=False)
-        own = dict(zip(widths, np.split(rows, np.cumsum(list(widths.values())), axis=-1), strict=False))
+        own = split_layers(rows, widths)
         return np.concatenate([own[name] for name in layers or [ranked_layer(backbone, widths)]], axis=-1)
 
     before, tensors = encoded(), backbone.tensors()
@@ -133,9 +131,8 @@ def _longer_shapes(
     backbone: Backbone, wanted: Input, scene: torch.Tensor, context: Context
 ) -> dict[str, Shape]:
     """The layers' shapes for a piece of twice the size; none if the model takes no other size."""
-    longer = replace(
-        wanted, samples=2 * (wanted.samples or scene.shape[-1]), size=wanted.size and 2 * wanted.size
-    )
+    samples = 2 * (wanted.samples or scene.shape[-1])
+    longer = replace(wanted, samples=samples, size=wanted.size and 2 * wanted.size)
     with suppress(BackboneError), users_code("encode"):
         return _shapes(backbone, first_output(backbone.model, longer, scene.clone(), context))
     return {}
@@ -151,11 +148,8 @@ def _require_feature_axis(backbone: Backbone, layer: str, shape: Shape, longer: 
         return
     # Whoever writes `encode` has read that it returns (T, D). A file or a `forward` was made without EMMA.
     has_contract = not backbone.pinned and any(hasattr(backbone.model, n) for n in ("encode", "encode_batch"))
-    if (
-        has_contract
-        and possible == [0, 1] == [*range(len(shape))]
-        and not _has_channels_first(backbone, shape)
-    ):
+    is_undecided = len(shape) == 2 and possible == [0, 1]
+    if has_contract and is_undecided and not _has_channels_first(backbone, shape):
         return
     what = backbone.identity.name if layer == UNNAMED else f"The layer {layer} of {backbone.identity.name}"
     raise BackboneError(

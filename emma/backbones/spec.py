@@ -4,25 +4,9 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-_FILE_ENDINGS = (
-    ".onnx",
-    ".pt2",
-    ".ts",
-    ".pt",
-    ".pth",
-    ".jit",
-    ".torchscript",
-    ".ckpt",
-    ".safetensors",
-    ".bin",
-    ".h5",
-    ".keras",
-    ".tflite",
-    ".pb",
-    ".pkl",
-    ".npz",
-)
-"""Also those that EMMA cannot run, so that the error can say what the file is."""
+_RUNNABLE = (".onnx", ".pt2", ".ts", ".pt", ".pth", ".jit", ".torchscript")
+_OTHER_FILES = (".ckpt", ".safetensors", ".bin", ".h5", ".keras", ".tflite", ".pb", ".pkl", ".npz")
+"""EMMA cannot run these, and knows them so that the error can say what the file is."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +41,7 @@ class BackboneSource:
     @property
     def is_file(self) -> bool:
         """Whether it names a whole network's file."""
-        return not self.hub and self.name.lower().endswith(_FILE_ENDINGS)
+        return not self.hub and self.name.lower().endswith(_RUNNABLE + _OTHER_FILES)
 
     def at_commit(self, commit: str | None) -> "BackboneSource":
         """A copy that names this commit of its hub model."""

@@ -7,7 +7,7 @@ import torch
 from emma.backbones.calls import Batch, ranked_layer
 from emma.backbones.guesses import refuse_guesses
 from emma.backbones.inputs.adapter import adapted
-from emma.backbones.inputs.rule import Input
+from emma.backbones.inputs.layouts import Input
 from emma.backbones.loading import load_backbone
 from emma.datasets.context import Context
 from emma.errors import BackboneError
@@ -22,9 +22,7 @@ class TrainableBackbone(torch.nn.Module):
     def __init__(self, source: Any) -> None:
         super().__init__()
         self._backbone, self._is_checked = load_backbone(source), False
-        modules = self._backbone.walk().modules
-        inner = {id(child) for module in modules for child in module.children()}
-        self.parts = torch.nn.ModuleList(module for module in modules if id(module) not in inner)
+        self.parts = torch.nn.ModuleList(self._backbone.outermost_modules())
         if not (weights := [weight for weight in self.parameters() if weight.is_floating_point()]):
             raise BackboneError(
                 f"{self._backbone.identity.name} has no weights in torch, so it cannot be trained."

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from emma.backbones.backbone import Backbone
-from emma.backbones.devices import device_named
+from emma.backbones.backbone import Backbone, device_named
 from emma.backbones.loading import load_backbone
 from emma.backbones.spec import BackboneSource, CheckedSource
 from emma.errors import IntegrityError

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from emma.backbones.calls import Batch
-from emma.backbones.cost import measure_cost
+from emma.backbones.trials import measure_cost
 from emma.harness import load_backbone
 
 

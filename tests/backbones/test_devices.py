@@ -8,7 +8,7 @@ from operator import attrgetter
 import pytest
 import torch
 
-from emma.backbones.devices import make_cuda_repeatable
+from emma.backbones.backbone import make_cuda_repeatable
 from emma.harness import BackboneSpec, load_backbone
 from support import TINY, write
 

@@ -13,10 +13,10 @@ import torch
 from shaped_models import Plain, save
 
 from emma.backbones import load_backbone
-from emma.backbones.building import seeded
 from emma.backbones.calls import encode_layers, noise_batch
+from emma.backbones.inputs.layouts import stated_input
+from emma.backbones.loading import seeded
 from emma.backbones.published import libraries
-from emma.backbones.published.shapes import stated_input
 from support import emma, emma_json
 
 onnx = pytest.importorskip("onnx")

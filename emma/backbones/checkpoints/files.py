@@ -1,18 +1,34 @@
-"""The files of a checkpoint: one file, an index and its shards, or a folder as Hugging Face saves it."""
+"""The files of a checkpoint: one file, an index and its shards, or a folder as Hugging Face saves it.
+
+What `torch.save` wrote is read by torch's restricted reader, which runs no code from it.
+"""
 
 import json
 import re
+import warnings
 import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 
-from emma.backbones.checkpoints import torch_files
 from emma.errors import BackboneError
 from emma.files import read_limited
 from emma.hashing import hash_file, hash_json
 
+MAX_EXPANSION = 20
+"""How many times its own size a file may unpack to."""
+
+_USUAL_NAMES = (
+    "argparse.Namespace",
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+)
+"""Allowed in torch's older format, for which torch cannot list the classes that a file names."""
 REMEDY = (
     "Save the model's state_dict(), or give the factory a `checkpoint` parameter and load the file there."
 )
@@ -33,6 +49,73 @@ NOTES = (*_SETTINGS, ".md", ".txt", ".py")
 _SHARD = re.compile(r"-\d+-of-\d+\.")
 
 
+class ChecksumError(ValueError):
+    """A file's bytes are not those that were saved."""
+
+
+class _Skipped:
+    """Stands in for an object whose state is of no use here, such as a NumPy array."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+class _AnyObject:
+    """Becomes an OrderedDict, which takes both a dict's items and an object's attributes."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        return OrderedDict()
+
+
+class _AnyList:
+    def __new__(cls, *arguments: Any) -> Any:
+        return []
+
+
+def _stand_in(name: str) -> Any:
+    if name.startswith(("numpy.", "random.", "torch._C.")):
+        return _Skipped
+    return _AnyList if name in ("collections.deque", "builtins.list") else _AnyObject
+
+
+def named_classes(path: Path) -> list[str]:
+    """The classes and functions in a file that torch's reader does not know."""
+    if zipfile.is_zipfile(path):
+        return torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    return list(_USUAL_NAMES)
+
+
+def _check_zip(path: Path) -> None:
+    """torch limits neither what a file unpacks to, nor does it compare the checksums."""
+    with zipfile.ZipFile(path) as archive:
+        records = archive.infolist()
+        if sum(record.file_size for record in records) > MAX_EXPANSION * path.stat().st_size:
+            raise ValueError(f"it unpacks to more than {MAX_EXPANSION} times its size")
+        # torch can be told to compute no checksums.
+        if any(record.CRC for record in records) and (damaged := archive.testzip()):
+            raise ChecksumError(f"its record {damaged[:80]} fails its checksum")
+
+
+def load_torch(path: Path, mmap: bool = False, stand_ins: Mapping[str, Any] | None = None) -> Any:
+    """What was saved, with a stand-in for each object that is no tensor. Damage may raise anything."""
+    stand_ins = stand_ins or {name: _stand_in(name) for name in named_classes(path)}
+    allowed: list[Any] = [(kind, name) for name, kind in stand_ins.items()]
+    with torch.serialization.safe_globals(allowed), warnings.catch_warnings(action="ignore"):
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+
+
+def read_as_fingerprinted(path: Path) -> Any:
+    """What `fingerprint-2` sees of a file. Seeing more would change the fingerprints of stored runs."""
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    names = named_classes(path) if zipfile.is_zipfile(path) else ["argparse.Namespace"]
+    dicts = {name: _AnyObject for name in names if name.lower().endswith(("dict", "munch", "node"))}
+    return load_torch(path, stand_ins=dict.fromkeys(names, _Skipped) | dicts)
+
+
 def some(names: list[str], count: int = 3) -> str:
     """The first `count` of `names` for a message, and how many more there are."""
     return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if len(names) > count else "")
@@ -46,16 +129,14 @@ def is_safetensors(path: Path) -> bool:
 
 def read_file(path: Path) -> Any:
     """What a safetensors or torch file holds."""
-    from safetensors.torch import load_file
-
     if not path.is_file():
         raise BackboneError(f"The checkpoint {path} is missing, or is not a regular file.")
     try:
         if is_safetensors(path):
             return load_file(path)
         if zipfile.is_zipfile(path):
-            torch_files.check_zip(path)
-        return torch_files.load(path)
+            _check_zip(path)
+        return load_torch(path)
     except Exception as error:  # Neither zipfile nor torch sets a limit on what damaged input raises.
         if path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
             raise BackboneError(

@@ -1,31 +1,120 @@
-"""Which of a model's tensors come from its checkpoint, when the model's own factory has read the file.
+"""Which of a model's tensors come from its checkpoint, when the model's own code has read the file.
 
 Equal values settle the usual case. They cannot show a tensor that was converted on the way, and they show a
 fixed window or a bias of zeros that was never loaded. So the model is then built from a copy of the
-checkpoint with other values: what stays the same did not come from it.
+checkpoint with other values: what stays the same did not come from it. `Loads` adds what each call of
+`load_state_dict` filled and left out.
 """
 
 import mmap
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
 
-from emma.backbones.checkpoints import torch_files
-from emma.backbones.checkpoints.files import NOTES, is_safetensors, may_hold_weights, read_file
-from emma.backbones.checkpoints.loads import is_saved
+from emma.backbones.checkpoints.files import (
+    NOTES,
+    ChecksumError,
+    is_safetensors,
+    load_torch,
+    may_hold_weights,
+    named_classes,
+    read_as_fingerprinted,
+    read_file,
+)
 from emma.backbones.checkpoints.weight_sets import find_places
 from emma.backbones.identity.fingerprint import Walk, tensor_digest
 from emma.errors import BackboneError
 
 _MAX_NOTE_BYTES = 1 << 24
+_FINGERPRINTED_LEVELS = 4
+
+
+def is_saved(module: torch.nn.Module, name: str) -> bool:
+    """Whether a checkpoint should give the parameter or buffer `name` its value."""
+    return name not in module._non_persistent_buffers_set and name != "num_batches_tracked"
+
+
+class Outcome(Enum):
+    FILLED = auto()
+    SKIPPED = auto()
+    """A load left it as it was, as one of an adapter's weights does with the model's own."""
+    LOST = auto()
+    """A load seems to have held it under another key."""
+
+
+class Loads:
+    """Outcomes are kept by module and name, since a change of type or device replaces a buffer."""
+
+    def __init__(self) -> None:
+        self._outcomes: WeakKeyDictionary[torch.nn.Module, dict[str, Outcome]] = WeakKeyDictionary()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """With `strict=False`, torch tells only the caller what was missing, and few callers look."""
+        original = torch.nn.Module.load_state_dict
+
+        def load_state_dict(model: torch.nn.Module, state_dict: Any, *more: Any, **options: Any) -> Any:
+            # Some code updates the model's own state dict, and loads all of that back.
+            own = model.state_dict()
+            kept = {key for key, value in own.items() if _is_view(state_dict.get(key), value)}
+            report = original(model, state_dict, *more, **options)
+            spare = [state_dict.get(key) for key in report.unexpected_keys]
+            self._note(model, kept | set(report.missing_keys), {getattr(t, "shape", None) for t in spare})
+            return report
+
+        torch.nn.Module.load_state_dict = load_state_dict  # type: ignore[method-assign, assignment]
+        try:
+            yield
+        finally:
+            torch.nn.Module.load_state_dict = original  # type: ignore[method-assign]
+
+    def _note(self, model: torch.nn.Module, missing: set[str], spare_shapes: set[Any]) -> None:
+        tensors = _saved_tensors(model)
+        is_futile = missing >= tensors.keys()
+        for key, (module, name, tensor) in tensors.items():
+            outcomes = self._outcomes.setdefault(module, {})
+            if key not in missing:
+                outcomes[name] = Outcome.FILLED
+            elif is_futile or tensor.shape in spare_shapes:
+                outcomes[name] = Outcome.LOST
+            else:
+                outcomes.setdefault(name, Outcome.SKIPPED)
+
+    def outcomes(self, modules: list[torch.nn.Module]) -> dict[int, Outcome]:
+        """By the id of each tensor of these `modules` that a load concerned."""
+        found: dict[int, Outcome] = {}
+        for module in modules:
+            for name, outcome in self._outcomes.get(module, {}).items():
+                tensor = (module._parameters | module._buffers).get(name)
+                if tensor is not None and found.get(id(tensor)) is not Outcome.FILLED:  # It may be tied.
+                    found[id(tensor)] = outcome
+        return found
+
+
+def _saved_tensors(model: torch.nn.Module) -> dict[str, tuple[torch.nn.Module, str, torch.Tensor]]:
+    return {
+        f"{path}.{name}".removeprefix("."): (module, name, tensor)
+        for path, module in model.named_modules(remove_duplicate=False)
+        for name, tensor in (module._parameters | module._buffers).items()
+        if tensor is not None and not torch.nn.parameter.is_lazy(tensor) and is_saved(module, name)
+    }
+
+
+def _is_view(given: Any, own: Any) -> bool:
+    is_plain = type(given) is type(own) is torch.Tensor and given.layout is own.layout is torch.strided
+    return is_plain and own.numel() > 0 and given.data_ptr() == own.data_ptr()
 
 
 def weights_of(walk: Walk) -> list[str]:
@@ -47,6 +136,22 @@ def changed_in(walk: Walk, other: Walk) -> set[str]:
 def is_varied(tensor: torch.Tensor) -> bool:
     """Whether it has more than one value, as no bias of zeros or gain of ones has."""
     return bool(tensor.numel() and (tensor != tensor.flatten()[0]).any())
+
+
+def are_shown(parameters: Collection[torch.Tensor], path: Path) -> bool:
+    """Whether each of the `parameters` is bit for bit in the file, so that `fingerprint-2` omits its hash."""
+    try:
+        level = [read_as_fingerprinted(path)]
+    except Exception:
+        return False
+    shapes, stored = {parameter.shape for parameter in parameters}, set()
+    for _ in range(_FINGERPRINTED_LEVELS):
+        values = (value for item in level if isinstance(item, Mapping) for value in item.values())
+        level = list({id(value): value for value in values}.values())
+        stored |= {
+            tensor_digest(item) for item in level if isinstance(item, torch.Tensor) and item.shape in shapes
+        }
+    return bool(parameters) and set(map(tensor_digest, parameters)) <= stored
 
 
 def _tensors_in(saved: Any, source: Path) -> list[torch.Tensor]:
@@ -116,7 +221,7 @@ class Comparison:
             try:
                 tensors = _tensors_in(read_file(file), file)
             except BackboneError as error:
-                if isinstance(error.__cause__, torch_files.ChecksumError):
+                if isinstance(error.__cause__, ChecksumError):
                     raise
                 continue
             self.equal |= self._values.among(tensors)
@@ -192,7 +297,7 @@ def _is_continuous(dtype: Any) -> bool:
 
 def _has_arrays(path: Path) -> bool:
     """Whether weights may lie in NumPy's arrays, which are not altered."""
-    return not is_safetensors(path) and "numpy.ndarray" in torch_files.named_classes(path)
+    return not is_safetensors(path) and "numpy.ndarray" in named_classes(path)
 
 
 def _altered(values: torch.Tensor) -> torch.Tensor:
@@ -204,9 +309,6 @@ def _altered(values: torch.Tensor) -> torch.Tensor:
 
 
 def _save_altered(path: Path, target: Path) -> None:
-    from safetensors import safe_open
-    from safetensors.torch import save_file
-
     if is_safetensors(path):
         with safe_open(path, "pt") as file:
             save_file(
@@ -215,7 +317,7 @@ def _save_altered(path: Path, target: Path) -> None:
         return
     # The copy is changed in place, since the objects beside its tensors could not be saved again.
     with torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):
-        tensors = _tensors_in(torch_files.load(Path(shutil.copyfile(path, target)), mmap=True), target)
+        tensors = _tensors_in(load_torch(Path(shutil.copyfile(path, target)), mmap=True), target)
     for tensor in {tensor.untyped_storage().data_ptr(): tensor for tensor in tensors}.values():
         stored = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
         stored.copy_(_altered(stored))

@@ -1,6 +1,7 @@
 """The scheme `fingerprint-2`: a walk over everything that a model holds or refers to.
 
 It sees the model, not how it was made, so an object and the same model built from its checkpoint are one.
+A shipped baseline's code and a published model are not walked, but taken at their word.
 """
 
 import copyreg
@@ -306,3 +307,54 @@ def untrained_attributes(module: torch.nn.Module) -> dict[str, Any]:
             # Copies, since the walk notes which objects are shared.
             attributes |= {name: deepcopy(value) for name, value in fresh.items() if name in attributes}
     return attributes
+
+
+class Pinned(torch.nn.Module):
+    """A published model under one of EMMA's wrappers. No version of a library enters its fingerprint.
+
+    `wrapper` names the frozen way in which it is run, and `pin` is its commit or its file's hash.
+    """
+
+    input: dict[str, Any]
+    """The input that it states, or that its kind has by default."""
+
+    def __init__(self, wrapper: str, pin: str, libraries: dict[str, str]) -> None:
+        super().__init__()
+        self.wrapper, self.pin, self.libraries = wrapper, pin, libraries
+        self.commit: str | None = None
+        self.earlier_pin: Callable[[], str] | None = None
+        """Gives the pin of `fingerprint-2`, where that scheme hashed other files."""
+        self.unloaded: list[str] = []
+        """The weights that its source did not give."""
+        self.outside_parameters = 0
+        """Those that torch does not hold."""
+
+    @property
+    def network(self) -> torch.nn.Module | None:
+        """What a checkpoint is loaded into."""
+        return None
+
+    def training_sign(self) -> str | None:
+        """What shows that it was saved in training mode, if anything does once it has run."""
+        return None
+
+    def encode_batch(self, inputs: torch.Tensor) -> Any:
+        raise NotImplementedError
+
+    def encode(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {name: rows[0] for name, rows in self.encode_batch(inputs[None]).items()}
+
+
+class PinnedWalk(Walk):
+    """A walk that takes a Pinned model at its word, and so need not hash its weights again and again."""
+
+    def __init__(self, model: object, checkpoint: str | None = None) -> None:
+        super().__init__(model, checkpoint)
+        self.code.hashes = {}
+
+    def _parts(self, value: Any, path: str) -> Parts:
+        self._names.append(value.wrapper)
+        self._local += map(repr, value.libraries.items())
+        self.weights[path] = value.pin
+        self.modules += value.modules()
+        return iter(())

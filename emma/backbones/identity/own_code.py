@@ -1,10 +1,11 @@
-"""A model's own source files: importing them apart from any other model's, and finding them all."""
+"""What a model takes from disk: its own source, imported apart from any other model's, and what it reads."""
 
 import ast
+import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import invalidate_caches
@@ -12,9 +13,10 @@ from importlib.metadata import distributions, version
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from emma.errors import BackboneError
-from emma.hashing import hash_bytes, short
+from emma.hashing import hash_bytes, hash_file, short
 
 LIBRARY_FOLDERS = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 MODULE_PREFIX = "emma_backbone_"
@@ -22,6 +24,11 @@ MODULE_PREFIX = "emma_backbone_"
 _lent_folders: set[str] = set()
 _lent_modules: dict[str, ModuleType] = {}
 """What models' folders left on `sys.path` and in `sys.modules`, for callers who use a model directly."""
+_NO_DATA = (*LIBRARY_FOLDERS, "/proc/", "/sys/", "/dev/")
+_CODE = (".py", ".pyc")
+"""The fingerprint covers a model's code, and the cache's key the versions of its libraries."""
+
+_notes: list[set[str]] = []
 
 
 class OwnCode:
@@ -214,3 +221,54 @@ class ModelFolder:
             _lent_folders.update(lent)
             _lent_modules.clear()
             _lent_modules.update(self._modules)
+
+
+def _note(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or not _notes:
+        return
+    path, _, flags = arguments
+    if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_CREAT):
+        name = os.fsdecode(path)
+        if not name.startswith(_NO_DATA) and not name.endswith(_CODE):
+            _notes[-1].add(name)
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_note)  # Python cannot remove one.
+
+
+@contextmanager
+def noting_reads(paths: set[str]) -> Iterator[None]:
+    """Add to `paths` each file that Python opens for reading within the block, or tries to."""
+    _listen()
+    _notes.append(paths)
+    try:
+        yield
+    finally:
+        _notes.pop()
+
+
+@lru_cache(maxsize=4096)
+def _hash(path: str, *version: int) -> str:
+    return hash_file(Path(path))
+
+
+def file_hashes(paths: Iterable[str]) -> dict[str, str | None]:
+    """The hash of each file as it is now, or None where there is none to read."""
+    hashes: dict[str, str | None] = dict.fromkeys(sorted(paths))
+    for path in hashes:
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            status = os.stat(path)
+            hashes[path] = _hash(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return hashes
+
+
+def outside_state(opened: Iterable[str], texts: set[str]) -> list[str]:
+    """The content of the `opened` files, and of each file and variable that one of a model's `texts` names.
+
+    Names count because libraries in C, such as HDF5's, open files out of Python's sight.
+    """
+    files = file_hashes({*opened, *(text for text in texts if not text.startswith(_NO_DATA))})
+    variables = [ascii([name, os.environ[name]]) for name in sorted(texts & set(os.environ))]
+    return [*filter(None, files.values()), *variables]

@@ -1,14 +1,31 @@
-"""The arrangements in which a model may take its samples. They are frozen with the rule that names them.
+"""The layouts in which a model may take its samples, and the rules that cut and repeat a scene to fit.
 
-Each takes float32 of shape (pieces, antennas, 2, samples).
+A layout takes float32 of shape (pieces, antennas, 2, samples). Layouts and rules are frozen: fingerprints
+name the rule, so a change needs a new name. `fit-2` is `fit-1`, except that an audio model hears every
+antenna and no padding, and that a hub model's maps may have their channels last. A model names it only where
+it makes a difference, so that other fingerprints stay.
 """
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from torch.nn import functional
 
+from emma.errors import UsageError, suggest
+
 PICTURE_SIDE = 112
 _FLOOR = 1e-5
 """The least power of a picture's cell, as a share of the mean."""
+FIRST_RULE, RULE = "fit-1", "fit-2"
+_RANGES = {"antennas": (1, 64), "samples": (8, 1 << 20), "size": (8, 1024)}
+KEYS = ("antennas", "samples", "layout", "size", "feature_axis")
+_MAX_PIECE_SAMPLES = 1 << 22
+Shape = tuple[int | None, ...]
+"""None stands for an axis of any length."""
+
+_RANKS = {"iq": 3, "spectrogram": 3, "channels": 2, "channels-last": 2, "complex": 2, "audio": 1}
 
 
 def at_least(signal: torch.Tensor, samples: int) -> torch.Tensor:
@@ -62,3 +79,159 @@ LAYOUTS = {
     "spectrogram": spectrogram,
     "audio": audio,
 }
+
+
+def stretches(length: int, wanted: int | None) -> torch.Tensor:
+    """Positions on an axis, a row for each run of `wanted` of them. Together the runs cover the axis.
+
+    The last run ends with the axis, and so may overlap the one before. A shorter axis is repeated.
+    """
+    wanted = wanted or length
+    starts = torch.arange(0, length, wanted).clamp_max(max(length - wanted, 0))
+    return (starts[:, None] + torch.arange(wanted)) % length
+
+
+def _whole_number(key: str, value: Any) -> int:
+    low, high = _RANGES[key]
+    text = str(value).strip()
+    if not (text.isdecimal() and len(text) < 10 and low <= int(text) <= high):
+        raise UsageError(f"The input's {key} must be a whole number from {low} to {high:,}, not '{value}'.")
+    return int(text)
+
+
+def _choice(settings: Mapping[str, Any], key: str, known: Collection[str]) -> str | None:
+    if not (value := settings.get(key)):
+        return None
+    if (name := str(value).strip().lower()) not in known:
+        raise UsageError(f"There is no input {key} '{name}'. {suggest(name, known)}")
+    return name
+
+
+@dataclass(frozen=True)
+class Input:
+    """What a model takes. An axis that is None reaches it as the scene has it."""
+
+    antennas: int | None = None
+    samples: int | None = None
+    layout: str = "iq"
+    size: int | None = None
+    """The side of a spectrogram, in cells."""
+    feature_axis: str | None = None
+    """`first` or `last`: the axis of an output that is kept, while the others are averaged."""
+    rule: str = FIRST_RULE
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        """From `--input` or a model's attribute `input`. Raises UsageError for a setting that cannot be."""
+        for key in settings:
+            if key not in (*KEYS, "rule"):
+                raise UsageError(f"An input has no setting '{key}'. {suggest(str(key), KEYS)}")
+        layout = _choice(settings, "layout", LAYOUTS) or "iq"
+        rule = _choice(settings, "rule", (FIRST_RULE, RULE)) or (RULE if layout == "audio" else FIRST_RULE)
+        sizes = {key: _whole_number(key, settings[key]) for key in _RANGES if settings.get(key) is not None}
+        if layout == "spectrogram":
+            sizes.setdefault("size", PICTURE_SIDE)
+        elif "size" in sizes:
+            raise UsageError(f"The input's size is the side of a spectrogram, but its layout is {layout}.")
+        if layout == "audio" and rule == RULE:
+            sizes["antennas"] = 1  # A sound has room for one, so each makes pieces of its own.
+        if sizes.get("antennas", 1) * sizes.get("samples", 1) > _MAX_PIECE_SAMPLES:
+            raise UsageError(f"An input has at most {_MAX_PIECE_SAMPLES:,} samples over all its antennas.")
+        axis = _choice(settings, "feature_axis", ("first", "last"))
+        return cls(layout=layout, feature_axis=axis, rule=rule, **sizes)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {key: str(value) for key, value in vars(self).items() if value is not None and key != "rule"}
+
+    @property
+    def flags(self) -> str:
+        """As a user would type it."""
+        shown = [f"--input {key}={value}" for key, value in self.settings.items() if value != "iq"]
+        return " ".join(shown) or "--input layout=iq"
+
+    def windows(self, iq: torch.Tensor) -> torch.Tensor:
+        """Shape (scenes x windows, antennas, 2, samples), from (scenes, antennas, 2, any length)."""
+        length, wanted = iq.shape[-1], self.samples or iq.shape[-1]
+        cut = iq[..., stretches(length, wanted)] if length % wanted else iq.unflatten(-1, (-1, wanted))
+        return cut.permute(0, 3, 1, 2, 4).flatten(0, 1).contiguous()
+
+    def arranged(self, windows: torch.Tensor) -> torch.Tensor:
+        return spectrogram(windows, self.size) if self.size else LAYOUTS[self.layout](windows)
+
+    def described(self, antennas: int, samples: int) -> str:
+        """What becomes of a scene of this shape, such as `4 pieces of (1, 2, 1024)`."""
+        count = len(stretches(antennas, self.antennas)) * len(stretches(samples, self.samples))
+        piece = self.arranged(torch.ones(1, self.antennas or antennas, 2, self.samples or samples))[0]
+        kind = ", complex" if piece.is_complex() else ""
+        return f"{count} piece{'s' * (count > 1)} of {tuple(piece.shape)}{kind}"
+
+
+def input_of(model: Any, given: Mapping[str, Any]) -> Input | None:
+    """What the user gave, over what the model declares. None if neither says anything."""
+    own = dict(declared_by(model))
+    if "layout" in given and Input.of({"layout": given["layout"]}).size is None:
+        own.pop("size", None)
+    return Input.of(own | dict(given)) if own or given else None
+
+
+def declared_by(model: Any) -> Mapping[str, Any]:
+    """The model's own settings. An attribute `input` may as well be a layer, or a dict of something else."""
+    found = getattr(model, "input", None)
+    return found if isinstance(found, Mapping) and not found.keys().isdisjoint(KEYS) else {}
+
+
+def _fits(shape: Shape, layout: str) -> bool:
+    if layout == "iq":
+        return shape[1] in (2, None)
+    if layout == "spectrogram":
+        return shape[0] in (3, None) and (shape[1] == shape[2] or None in shape[1:])
+    pairs = {"channels": shape[0], "channels-last": shape[-1], "audio": shape[0]}.get(layout)
+    return (pairs or 0) % 2 == 0
+
+
+def _likely_layout(shape: Shape, is_complex: bool) -> str:
+    if is_complex:
+        return "complex"
+    if len(shape) == 3 and shape[0] == 3 and shape[1] != 2:
+        return "spectrogram"
+    if len(shape) == 2:
+        # The channels are the shorter axis, or the only one that is fixed.
+        first, second = (size or float("inf") for size in shape)
+        return "channels" if first <= second else "channels-last"
+    return "audio" if len(shape) == 1 else "iq"
+
+
+def unusual_axes(shape: Shape) -> tuple[Shape, Callable[[torch.Tensor], torch.Tensor]]:
+    """For a shape such as Keras's, the nearest that a layout has, and the way from that one's batches."""
+    if len(shape) == 3:
+        first, second, last = shape
+        if first == 1 and second and second == last != 2:
+            return (3, second, last), lambda pictures: pictures[:, :1]
+        if last in (1, 3) and first == second != 2 and (first or last == 3):
+            return (3, first, second), lambda pictures: pictures[:, :last].movedim(1, -1).contiguous()
+        if last == 1:
+            return (first, second), lambda pieces: pieces[..., None]
+    return shape, lambda pieces: pieces
+
+
+def stated_input(shape: Shape, is_complex: bool, layout: str | None) -> dict[str, Any]:
+    """The settings for pieces of this shape, in the `layout` that the user named or else the likely one.
+
+    Raises ValueError if that layout has no such pieces.
+    """
+    layout = layout or _likely_layout(shape, is_complex)
+    if not shape:  # The file does not say.
+        return {"layout": layout}
+    if len(shape) != _RANKS[layout] or not _fits(shape, layout):
+        raise ValueError(f"the layout {layout} has no such shape")
+    first, last = shape[0], shape[-1]
+    sizes = {
+        "iq": {"antennas": first, "samples": last},
+        "complex": {"antennas": first, "samples": last},
+        "channels": {"antennas": first and first // 2, "samples": last},
+        "channels-last": {"antennas": last and last // 2, "samples": first},
+        "spectrogram": {"size": last},
+        "audio": {"samples": last and last // 2},
+    }
+    return {"layout": layout} | {key: size for key, size in sizes[layout].items() if size}

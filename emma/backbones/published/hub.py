@@ -1,16 +1,25 @@
-"""Finding a model on the Hugging Face hub, or in a folder as the hub's libraries save it."""
+"""Finding a model on the Hugging Face hub or in a saved folder, and running it. No code from a hub runs."""
 
+import copy
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import nn
+
 from emma.backbones.checkpoints.files import files_of, hash_all, hash_files, usual_file
+from emma.backbones.checkpoints.provenance import Loads, Outcome
+from emma.backbones.features import MAX_LAYERS, UNNAMED
+from emma.backbones.identity.fingerprint import Pinned
+from emma.backbones.inputs.layouts import PICTURE_SIDE
 from emma.backbones.published.libraries import library
 from emma.errors import BackboneError
 from emma.hashing import hash_file, hash_parts
 
 _SETTINGS = ("config.json", "preprocessor_config.json", "processor_config.json", "adapter_config.json")
+FACTORY_REMEDY = "Wrap it in a factory, as in model.py:build."
 
 
 @dataclass(frozen=True)
@@ -66,3 +75,80 @@ def _why_not(name: str, error: BaseException) -> str:
         f"{name} is no folder, and no model on the hub that you can read. Check the id and any revision "
         "after @; a private or gated model needs `hf auth login`."
     )
+
+
+def named_layers(inner: list[torch.Tensor], last: torch.Tensor) -> dict[str, torch.Tensor]:
+    """The last `inner` ones, as many as may be. A map has its channels first, and is averaged."""
+    layers = {f"layer{number}": output for number, output in list(enumerate(inner))[1 - MAX_LAYERS :]}
+    return {
+        name: output.mean(dim=(2, 3)) if output.ndim == 4 else output
+        for name, output in (layers | {UNNAMED: last}).items()
+    }
+
+
+class HubModel(Pinned):
+    def __init__(self, wrapper: str, found: Located, model: nn.Module, maker: Any) -> None:
+        super().__init__(wrapper, found.pin, {maker.__name__: maker.__version__})
+        self.model, self.commit, self.colours = model.eval(), found.commit, 3
+        if not found.commit:
+            self.earlier_pin = found.earlier_pin
+
+    @property
+    def network(self) -> nn.Module:
+        return self.model
+
+    def stand_in(self) -> Any:
+        """A copy with the same weights, for a trial. Swin, for one, shrinks its window for good."""
+        return copy.deepcopy(self, {id(item): item for item in (*self.parameters(), *self.buffers())})
+
+    def take_pictures(self, name: str, colours: int, own_side: Any) -> None:
+        """At EMMA's usual size, unless the model runs only at its own. One colour is the power alone."""
+        if colours not in (1, 3):
+            raise BackboneError(f"{name} takes pictures of {colours} colours, not 1 or 3. {FACTORY_REMEDY}")
+        self.colours, self.input = colours, {"layout": "spectrogram", "size": PICTURE_SIDE}
+        try:
+            with torch.no_grad():
+                self.stand_in().encode_batch(torch.zeros(1, 3, PICTURE_SIDE, PICTURE_SIDE))
+        except (AssertionError, RuntimeError, ValueError):
+            self.input["size"] = own_side[-1] if isinstance(own_side, list | tuple) else own_side
+
+
+def _repository(name: str, timm: Any) -> str:
+    """An architecture without a tag stands for the weights that timm itself would choose."""
+    model, at, revision = name.partition("@")
+    if "." not in model and timm.is_model(model) and (settings := timm.models.get_pretrained_cfg(model)):
+        return f"{settings.hf_hub_id or f'timm/{model}'}{at}{revision}"
+    return f"timm/{name}"
+
+
+class Timm(HubModel):
+    """`name` is that of a model of the hub's owner `timm`, or else as for `locate`."""
+
+    def __init__(self, name: str) -> None:
+        timm, loads = library("timm"), Loads()
+        found = locate(name if "/" in name else _repository(name, timm))
+        if not timm.is_model(found.config.get("architecture", "")):
+            raise BackboneError(
+                f"{name} is no model of timm {timm.__version__}. Upgrade timm, or try hf:{name}."
+            )
+        place = f"hf-hub:{found.place}@{found.commit}" if found.commit else f"local-dir:{found.place}"
+        with loads.watching():  # Without its classifier, timm lets any key be missing.
+            model = timm.create_model(place, pretrained=True, num_classes=0)
+        super().__init__("timm-1", found, model, timm)
+        outcomes = loads.outcomes(list(model.modules()))
+        self.unloaded = [
+            key
+            for key, value in model.state_dict(keep_vars=True).items()
+            if outcomes.get(id(value), Outcome.FILLED) is not Outcome.FILLED
+        ]
+        first = next((part for part in model.modules() if isinstance(part, torch.nn.Conv2d)), None)
+        colours = getattr(model, "in_chans", 1 if first and first.in_channels == 1 else 3)
+        self.take_pictures(name, colours, found.config.get("pretrained_cfg", {}).get("input_size"))
+
+    def encode_batch(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        model: Any = self.model
+        inputs = inputs[:, : self.colours]
+        if not hasattr(model, "forward_intermediates"):
+            return named_layers([], model(inputs))
+        last, inner = model.forward_intermediates(inputs)
+        return named_layers(inner, model.forward_head(last, pre_logits=True))
