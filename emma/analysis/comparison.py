@@ -30,13 +30,13 @@ class Difference:
     first: float
     second: float
     difference: float
-    interval: Interval | None
-    """The 95% interval of `difference`, if one can be had. No correction widens it."""
     verdict: str
     """`first is better`, `second is better`, or `not apart` unless the test rejects a difference of zero."""
     over: str
     """What was resampled for the interval: `scenes` or `recordings`."""
-    p: float | None = None
+    interval: Interval | None
+    """The 95% interval of `difference`, if one can be had. No correction widens it."""
+    p: float | None
     """The two-sided p-value of a difference of zero, by the Student's t of `interval`."""
 
     @classmethod
@@ -49,7 +49,7 @@ class Difference:
         if interval and (interval[0] > 0 or interval[1] < 0):
             verdict = "second is better" if (change.value > 0) == higher_is_better else "first is better"
         p = _p_value(change) if interval else None
-        return cls(task, first.value, second.value, change.value, interval, verdict, over=over, p=p)
+        return cls(task, first.value, second.value, change.value, verdict, over=over, interval=interval, p=p)
 
 
 def _p_value(change: Estimate) -> float:

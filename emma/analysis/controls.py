@@ -1,9 +1,9 @@
 """Null experiments that a sound dataset passes: each removes what a task claims to measure."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,12 @@ from emma.datasets.labels import LABEL_PREFIX
 from emma.datasets.release import Release
 from emma.datasets.sites import stored_in
 from emma.harness.evaluation import require_public
-from emma.harness.folds import Experiment, Resources, fit_folds, without_unfit_twins
+from emma.harness.folds import Experiment, fit_folds, without_unfit_twins
 from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.parallel import Pool, Progress, silent
 from emma.primitives import Split
+from emma.schemas.recipe import DatasetRecipe
 from emma.schemas.task import task_of
 from emma.scoring.frame import ScoredScenes
 from emma.scoring.scorer import Scored, score
@@ -46,9 +47,9 @@ class ControlResult:
     subject: str
     value: float | None
     """A normalized score, 0 at the floor and 1 if perfect; for repeated I/Q, a count. None if skipped."""
-    limit: float | None
+    limit: float | None = None
     """The highest value that passes."""
-    status: str
+    status: str = "report"
     """`pass`, `FAIL`, `report` for a figure without a limit, or `skipped`."""
 
 
@@ -75,113 +76,104 @@ def run_controls(
     """
     release = open_data(data)
     require_public(Split.DEV, release)
-    results = list(_repeated_iq(release))
-    if any(result.status == "FAIL" for result in results):
-        return [*results, ControlResult("all others", "folds would share samples", None, None, "skipped")]
-    everyone, resources = list(release.manifest.tasks), Resources(jobs=jobs, progress=progress)
+    everyone, repeated = list(release.manifest.tasks), _repeated_iq(release)
+    results = [
+        ControlResult("repeated I/Q", "scenes", repeated, limit=0, status="FAIL" if repeated else "pass")
+    ]
+    if repeated:
+        return [*results, ControlResult("all others", "folds would share samples", None, status="skipped")]
 
     def having(control: str) -> list[str]:
         return [key for key in everyone if control in release.task(key).controls]
 
+    shuffled = _Shuffled(release.folder, release.stored)
     one_antenna = BackboneSource(f"{_FEATURES}:FirstAntenna", options={"name": backbone})
     with Pool(jobs) as pool:
-        for control in (
-            _Control("constant backbone", f"{_FEATURES}:Constant", release, everyone),
-            _Control("shuffled labels", backbone, _Shuffled(release.folder, release.stored), everyone),
-            _Control("power alone", f"{_FEATURES}:Power", release, everyone),
-            _Control("one antenna", one_antenna, release, having("one antenna")),
-            _Control("channel alone", f"{_FEATURES}:Covariance", release, having("channel alone"), True),
+        scored = partial(_scored, pool=pool, progress=progress)
+        for name, model, scenes, tasks in (
+            ("constant backbone", f"{_FEATURES}:Constant", release, everyone),
+            ("shuffled labels", backbone, shuffled, everyone),
+            ("power alone", f"{_FEATURES}:Power", release, everyone),
+            ("one antenna", one_antenna, release, having("one antenna")),
         ):
-            results += control.run(pool, progress)
-        for key in having(name := "ideal transmitters"):
+            results += [_judged(name, item.frame.key, item) for item in scored(name, model, scenes, tasks)]
+
+        name = "channel alone"
+        for item in scored(name, f"{_FEATURES}:Covariance", release, having(name)):
+            results.append(_judged(name, item.frame.key, item))
+            # This model may well do better on the groups that it saw.
+            if (gap := item.result.ood_gap) is not None:
+                results.append(ControlResult(f"{name}: OOD gap", item.frame.key, gap))
+
+        name = "ideal transmitters"
+        for key in having(name):
             with scratch_folder({"backbone": "controls", "fingerprint": ""}) as folder:
-                if ideal := _with_ideal_transmitters(release, key, folder / "ideal", resources):
-                    found = _Control(name, backbone, ideal, [task_of(key)]).run(pool, progress)
-                    results += [replace(result, subject=key) for result in found]
+                if recipe := _with_ideal_transmitters(release, key):
+                    ideal = generate(recipe, folder / "ideal", jobs=jobs, progress=progress)
+                    results += [
+                        _judged(name, key, item) for item in scored(name, backbone, ideal, [task_of(key)])
+                    ]
                 else:
-                    results.append(ControlResult(name, key, None, None, "skipped"))
+                    results.append(ControlResult(name, key, None, status="skipped"))
+
         name = "carrier offset alone"
-        found = _Control(name, f"{_FEATURES}:CarrierOffset", release, having(name)).run(pool, progress)
-        results += [replace(result, limit=None, status="report") for result in found]
+        for item in scored(name, f"{_FEATURES}:CarrierOffset", release, having(name)):
+            results.append(ControlResult(name, item.frame.key, item.normalized.value))
+
+        # On recordings: the shortcut's score, and how far above it and the floor the backbone's interval starts.
         recorded = [key for key in everyone if release.entry(release.plan(key).dataset_id).capture]
-        results += _shortcut(release, recorded, backbone, pool, progress)
+        blind = scored(SHORTCUT, f"{_FEATURES}:OffsetAndLevel", release, recorded)
+        shortcut = {item.frame.key: item.normalized.value for item in blind}
+        results += [ControlResult(SHORTCUT, key, value) for key, value in shortcut.items()]
+        name = "margin over offset and level"
+        for item in scored(name, backbone, release, recorded):
+            if interval := item.normalized.interval:
+                margin = interval[0] - max(shortcut[item.frame.key], 0)
+                results.append(ControlResult(name, item.frame.key, margin))
     return results
 
 
-def _shortcut(
-    release: Release, tasks: list[str], backbone: str, pool: Pool, progress: Progress
-) -> Iterator[ControlResult]:
-    """The shortcut's score, and how far above it and the floor the interval of `backbone` starts."""
-    blind = _Control(SHORTCUT, f"{_FEATURES}:OffsetAndLevel", release, tasks).scored(pool, progress)
-    values = {item.frame.key: item.normalized.value for item in blind}
-    for key, value in values.items():
-        yield ControlResult(SHORTCUT, key, value, None, "report")
-    name = "margin over offset and level"
-    for item in _Control(name, backbone, release, tasks).scored(pool, progress):
-        if interval := item.normalized.interval:
-            margin = interval[0] - max(values[item.frame.key], 0)
-            yield ControlResult(name, item.frame.key, margin, None, "report")
-
-
-def _repeated_iq(release: Release) -> Iterator[ControlResult]:
-    """Scenes whose samples also stand in another split, or for recordings in another group."""
+def _repeated_iq(release: Release) -> int:
+    """How many scenes' samples also stand in another split, or for recordings in another group."""
     sides: dict[str, set[object]] = {}
     for entry in release.manifest.datasets:
         for split in entry.parts:
-            for iq_hash, group in zip(
-                *release.columns(entry.dataset_id, split, ["iq_hash", "group"]), strict=True
-            ):
+            hashes, groups = release.columns(entry.dataset_id, split, ["iq_hash", "group"])
+            for iq_hash, group in zip(hashes, groups, strict=True):
                 sides.setdefault(iq_hash, set()).add((split, group))
-    repeated = sum(len(found) > 1 for found in sides.values())
-    yield ControlResult("repeated I/Q", "scenes", repeated, 0, "FAIL" if repeated else "pass")
+    return sum(len(found) > 1 for found in sides.values())
 
 
-@dataclass(frozen=True)
-class _Control:
-    name: str
-    model: Any
-    release: Release
-    tasks: list[str]
-    is_shortcut: bool = False
-    """Whether the model may well do better on the groups that it saw, so that its gap is reported too."""
+def _scored(
+    name: str, model: Any, release: Release, tasks: list[str], pool: Pool, progress: Progress
+) -> list[Scored]:
+    if not tasks:
+        return []
+    frames = [ScoredScenes.of(release, task, Split.DEV) for task in tasks]
+    experiments = [Experiment(frame.all_scenes(), frame.protocol, [frame], seed=0) for frame in frames]
 
-    def run(self, pool: Pool, progress: Progress) -> list[ControlResult]:
-        return [result for scored in self.scored(pool, progress) for result in self._results(scored)]
+    def titled(title: str, total: int) -> Any:
+        return progress(f"{name.capitalize()}: {title.lower()}", total)
 
-    def scored(self, pool: Pool, progress: Progress) -> list[Scored]:
-        if not self.tasks:
-            return []
-        frames = [ScoredScenes.of(self.release, task, Split.DEV) for task in self.tasks]
-        experiments = [Experiment(frame.all_scenes(), frame.protocol, [frame], 0) for frame in frames]
-
-        def titled(title: str, total: int) -> Any:
-            return progress(f"{self.name.capitalize()}: {title.lower()}", total)
-
-        with Encoder(load_backbone(self.model), pool, True, BATCH_SIZE, titled) as encoder:
-            outcomes = fit_folds(without_unfit_twins(experiments, encoder), encoder, pool, titled)
-        return [score(*outcome.bundle) for outcome in outcomes]
-
-    def _results(self, scored: Scored) -> Iterator[ControlResult]:
-        estimate = scored.normalized
-        limit = MARGIN + STANDARD_ERRORS * float(estimate.replicates.std())
-        status = "pass" if estimate.value <= limit else "FAIL"
-        yield ControlResult(self.name, scored.frame.key, estimate.value, limit, status)
-        if self.is_shortcut and (gap := scored.result.ood_gap) is not None:
-            yield ControlResult(f"{self.name}: OOD gap", scored.frame.key, gap, None, "report")
+    with Encoder(load_backbone(model), pool, True, BATCH_SIZE, titled) as encoder:
+        outcomes = fit_folds(without_unfit_twins(experiments, encoder), encoder, pool, titled)
+    return [score(*outcome.bundle) for outcome in outcomes]
 
 
-def _with_ideal_transmitters(
-    release: Release, key: str, folder: Path, resources: Resources
-) -> Release | None:
+def _judged(name: str, task: str, scored: Scored) -> ControlResult:
+    value, limit = (
+        scored.normalized.value,
+        MARGIN + STANDARD_ERRORS * float(scored.normalized.replicates.std()),
+    )
+    return ControlResult(name, task, value, limit=limit, status="pass" if value <= limit else "FAIL")
+
+
+def _with_ideal_transmitters(release: Release, key: str) -> DatasetRecipe | None:
     recipe = copy.deepcopy(release.entry(release.plan(key).dataset_id).recipe)
     if recipe is None:
         return None
-    config = load_generator(recipe.rfgen.generator, recipe.rfgen.commit).without_transmitter_impairments(
-        recipe.rfgen.config
-    )
-    if config is None:
+    generator = load_generator(recipe.rfgen.generator, recipe.rfgen.commit)
+    if (config := generator.without_transmitter_impairments(recipe.rfgen.config)) is None:
         return None
     recipe.rfgen.config = config
-    return generate(
-        stored_in(recipe, release.folder), folder, jobs=resources.jobs, progress=resources.progress
-    )
+    return stored_in(recipe, release.folder)

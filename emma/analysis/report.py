@@ -18,38 +18,28 @@ from emma.outputs import require_suffix, write_editable, write_output
 from emma.text import as_latex
 
 
-def write_report(
-    paths: Sequence[StrPath],
-    output: StrPath,
-    *,
-    figure: str | None = None,
-    method: bool = False,
-    names: Sequence[str] = (),
-    chosen: Selection | None = None,
-) -> None:
+def write_report(paths: Sequence[StrPath], output: Path, chosen: Selection) -> None:
     """Write a report on one board, or on any number of runs, bundles or submissions.
 
-    The name of `output` decides what it holds. For .tex that is tables; for .pdf, .svg and .png the `figure`,
-    a key of `FIGURES`; for .txt, or .tex with `method`, a paragraph of method; and otherwise an HTML page.
-    `names` are as for `read_runs`, and `chosen` narrows a table or figure. A board gets only a page, which
-    shows what its folder makes public.
+    The name of `output` decides what it holds. For .tex that is tables; for .pdf, .svg and .png a figure; for
+    .txt a paragraph of method; and otherwise an HTML page. A board gets only a page, which shows what its
+    folder makes public.
     """
-    chosen, output = chosen or Selection(), Path(output)
-    kind = _kind(output, figure, method, chosen)
+    kind = _kind(output, chosen)
     boards = [path for path in paths if (Path(path) / ledger.FILE).exists()]
     if not paths or (boards and len(paths) > 1):
         raise UsageError("A report is of one board, or of one or more runs.")
     if boards:
-        if kind != "page" or names:
+        if kind != "page" or chosen.names:
             raise UsageError(
                 f"{boards[0]} is a board, for which this command writes only an HTML page, under its rows' "
                 "own names. Give runs, or use `emma leaderboard --format latex`."
             )
         write_output(output, _board_page(LeaderboardStore(boards[0])).encode())
         return
-    models = read_runs(paths, names)
-    if figure:
-        write_figure(models, figure, output, chosen)
+    models = read_runs(paths, chosen.names)
+    if chosen.figure:
+        write_figure(models, chosen.figure, output, chosen)
     elif kind == "method":
         text = describe_method(models)
         lines = map(as_latex, text.splitlines()) if output.suffix.lower() == ".tex" else text.splitlines()
@@ -70,8 +60,8 @@ def _board_page(store: LeaderboardStore) -> str:
     return results_page(results, board_note=f"The board is {status}. {ending}")
 
 
-def _kind(output: Path, figure: str | None, method: bool, chosen: Selection) -> str:
-    suffix = output.suffix.lower().lstrip(".")
+def _kind(output: Path, chosen: Selection) -> str:
+    suffix, figure, method = output.suffix.lower().lstrip("."), chosen.figure, chosen.method
     kind = "figure" if suffix in FORMATS else {"tex": "tables", "txt": "method"}.get(suffix, "page")
     if kind == "page":
         require_suffix(output, "HTML, LaTeX, text, PDF, SVG or PNG")

@@ -19,7 +19,7 @@ from emma.analysis.plots import paper_figures
 from emma.datasets import generate
 from emma.harness.fine_tuning import task_folds
 from emma.scoring.probe_table import ProbeResult
-from emma_cli.commands.report import FIGURES
+from emma_cli.commands.results import FIGURES
 from restated import restate, scored
 from support import ROOT, TINY, brief_fits, emma, emma_json, read_json, shell, small_recipe, write
 

@@ -37,8 +37,14 @@ _Points = dict[Model, list[Point]]
 
 @dataclass(frozen=True)
 class Selection:
-    """What a table or figure shows of the runs. Each default is all that they hold, except as noted."""
+    """What a report shows of the runs. Each default is all that they hold, except as noted."""
 
+    figure: str | None = None
+    """A key of `FIGURES`."""
+    method: bool = False
+    """Whether a .tex file gets the paragraph of method, in place of tables."""
+    names: Sequence[str] = ()
+    """As for `read_runs`."""
     tasks: Sequence[str] = ()
     """Keys of tasks, or `ood_avg`. Secondary axes, `<task>.<axis>`, appear only if they are named."""
     heads: Sequence[str] = ()

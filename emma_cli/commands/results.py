@@ -1,0 +1,331 @@
+"""The commands that show results: `compare`, `agreement`, `query`, `report` and `leaderboard`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from emma.text import as_latex, as_markdown, printable
+from emma_cli import options
+from emma_cli.output import Destination, Table, p_value, show, with_interval
+from emma_cli.views import standing, task_cells, task_column
+
+if TYPE_CHECKING:
+    from emma.analysis.comparison import Comparison, Correction
+    from emma.analysis.results import Result
+    from emma.schemas import LeaderboardRow
+
+FIGURES = ("shots", "layer", "snr", "size", "gap", "step")
+_ROW_COLUMNS = (
+    *("model", "submitter", "ood_avg", "sim_real_gap", "not_apart_from"),
+    *("rescored_by", "replayed_by", "disputed_by", "pretrained_on_generator", "operator", "attempts"),
+    *("rounded", "submission_id", "data_release_hash"),
+)
+_LATER_ROW_COLUMNS = (
+    *("regime", "partial", "tied", "not_apart_count", "same_predictions", "same_backbone"),
+    *("steward_notes", "withdrawn", "label_matches", "held"),
+)
+"""A stored row leaves these out while they have their defaults. A program gets them for every row."""
+_TASKS = options.repeatable(
+    "--task", "tasks", type=options.TASK, metavar="TASK", help="Only this task, or ood_avg."
+)
+
+_Rows = Sequence["LeaderboardRow"]
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """`record` with two columns for each interval: `x_interval` becomes `x_low` and `x_high`."""
+    from emma.analysis.results import ends
+
+    flat: dict[str, Any] = {}
+    for name, value in record.items():
+        flat |= ends(value, name.removesuffix("interval")) if name.endswith("interval") else {name: value}
+    return flat
+
+
+@click.command(
+    "compare",
+    epilog=options.example("emma compare run-a run-b", "emma compare classical step-* --plot sweep.pdf"),
+)
+@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN RUN...")
+@options.data("Their release, if it has moved; for holdout runs, the vault.", required=False)
+@click.option("--all-pairs", is_flag=True, help="Compare every two models, not each with the first.")
+@click.option(
+    "--correction",
+    type=click.Choice(("holm", "none"), case_sensitive=False),
+    help="For testing many rows at once. By default holm, or none for two runs.",
+)
+@options.plot("Also draw score against training step, as .pdf, .svg or .png.")
+@options.tabular
+def compare(
+    runs: tuple[Path, ...],
+    data: Path | None,
+    all_pairs: bool,
+    correction: "Correction | None",
+    plot: Path | None,
+    destination: Destination,
+) -> None:
+    """Say whether models really differ, task by task.
+
+    Differences are the second minus the first, with paired 95% intervals. Submissions can stand in for runs.
+    Runs that differ only in head seed are one model, unless all do.
+    """
+    from emma.analysis.comparison import compare_many
+
+    correction = correction or ("holm" if len(runs) > 2 else "none")
+    rows = compare_many(runs, data, all_pairs=all_pairs, correction=correction)
+    if plot:
+        from emma.analysis.plots.paper_figures import Selection
+        from emma.analysis.report import write_report
+
+        write_report(runs, plot, Selection(figure="step"))
+    records = [_compared_record(row, correction) for row in rows]
+    is_one_pair = len({(row.first, row.second) for row in rows}) == 1
+    readable = [_compared_cells(row, correction, is_one_pair) for row in rows]
+    destination.emit(Table.of(records), readable=Table.of(readable))
+
+
+def _compared_record(row: "Comparison", correction: str) -> dict[str, Any]:
+    record = _flat(vars(row.difference)) | {"p_adjusted": row.p_adjusted, "correction": correction}
+    for side, model, seeds in zip(("first", "second"), (row.first, row.second), row.seeds, strict=True):
+        record |= {
+            f"{side}_run": model.name,
+            f"{side}_regime": model.setting.regime,
+            f"{side}_seeds": len(seeds.by_seed) if seeds else len(model.paths),
+            f"{side}_seed_mean": seeds.score if seeds else None,
+            f"{side}_seed_sd": seeds.sd if seeds else None,
+        }
+    return record
+
+
+def _compared_score(value: float, seeds: "Result | None") -> str:
+    text = with_interval(value, None)
+    if not seeds or seeds.sd is None:
+        return text
+    spread = f"± {with_interval(seeds.sd, None)}"
+    if math.isclose(seeds.score, value):
+        return f"{text} {spread} ({len(seeds.by_seed)} seeds)"
+    # A run keeps the predictions of only its first seed, and the test is of those.
+    return f"{text} ({len(seeds.by_seed)} seeds: {with_interval(seeds.score, None)} {spread})"
+
+
+def _compared_cells(row: "Comparison", correction: str, is_one_pair: bool) -> dict[str, str]:
+    own = row.difference
+    first, second = _compared_score(own.first, row.seeds[0]), _compared_score(own.second, row.seeds[1])
+    cells = {"task": own.task, f"first: {row.first.label}": first, f"second: {row.second.label}": second}
+    if not is_one_pair:
+        names = {"first": row.first.label, "second": row.second.label}
+        cells = {**names, "task": own.task, "first's score": first, "second's score": second}
+    cells["difference [95%]"] = with_interval(own.difference, own.interval)
+    if correction == "holm":
+        cells["p (Holm)"] = p_value(row.p_adjusted)
+    return cells | {"verdict": own.verdict, "paired over": own.over}
+
+
+@click.command("agreement", epilog=options.example("emma agreement synthetic/* real/* --plot agreement.pdf"))
+@click.argument("runs", nargs=-1, required=True, type=options.PATH, metavar="RUN...")
+@_TASKS
+@click.option("--scores", is_flag=True, help="List each backbone's two normalized scores instead.")
+@options.plot("Also draw real against synthetic scores, as .pdf, .svg or .png.")
+@options.tabular
+def agreement(
+    runs: tuple[Path, ...], tasks: tuple[str, ...], scores: bool, plot: Path | None, destination: Destination
+) -> None:
+    """Say whether synthetic scores rank backbones as real ones do.
+
+    Give the runs of four or more backbones on one synthetic release and on imported ones, in any order. Each
+    row has Kendall's tau for one task, with a 95% interval over the choice of backbones. Releases that share
+    no task, such as v0.3 and air-1, are compared by ood_avg.
+    """
+    from emma.analysis.agreement import rank_agreement
+
+    rows = rank_agreement(runs, tasks)
+    if plot:
+        from emma.analysis.plots.paper_figures import plot_agreement
+
+        plot_agreement(rows, plot)
+    records, readable = [], []
+    for row in rows:
+        keys = {"task": row.task, "real_task": row.real_task, "real_release": row.real_release}
+        titles = {name.replace("_", " "): value for name, value in keys.items()}
+        keys["real_release_hash"] = row.real_release_hash
+        if scores:
+            for score in row.scores:
+                records.append(keys | _flat(vars(score)))
+                synthetic = with_interval(score.synthetic, score.synthetic_interval)
+                real = with_interval(score.real, score.real_interval)
+                readable.append(
+                    titles | {"backbone": score.backbone, "synthetic [95%]": synthetic, "real [95%]": real}
+                )
+        else:
+            count = {"backbones": len(row.scores)}
+            records.append(
+                _flat(keys | count | {"tau": row.tau, "interval": row.interval, "p": row.p, "note": row.note})
+            )
+            figures = {"tau [95%]": with_interval(row.tau, row.interval), "p": p_value(row.p)}
+            readable.append(titles | count | figures | ({"note": row.note} if row.note else {}))
+    destination.emit(Table.of(records), readable=Table.of(readable))
+
+
+@click.command("query", epilog=options.example('emma query "SELECT task, fold, score FROM folds" run'))
+@click.argument("sql", required=False)
+@click.argument("paths", nargs=-1, type=options.PATH, metavar="[PATH]...")
+@click.option("--schema", "show_schema", is_flag=True, help="List the views and their columns.")
+@options.data("Used where no PATH is given.", required=False, multiple=True)
+@options.tabular
+def query(
+    sql: str | None,
+    paths: tuple[Path, ...],
+    show_schema: bool,
+    data: tuple[Path, ...],
+    destination: Destination,
+) -> None:
+    """Run SQL over any mix of releases, runs and boards.
+
+    The views are scenes, runs, scores, seeds, probes, folds, predictions, breakdowns, leaderboard and ledger.
+    The dialect is DuckDB's.
+    """
+    if not (sql or show_schema):
+        raise click.UsageError("Give a query, or --schema.")
+
+    from emma.analysis import query as views
+
+    result = views.schema() if show_schema else views.query(sql or "", paths or data)
+    rows = list(zip(*(column.to_pylist() for column in result.columns), strict=True))
+    destination.emit(Table(result.column_names, rows), arrow=result)
+
+
+@click.command(
+    "report",
+    epilog=options.example(
+        "emma report run -o report.html",
+        "emma report run-a run-b -o table.tex",
+        "emma report run-a run-b --figure shots -o shots.pdf",
+    ),
+)
+@click.argument("paths", nargs=-1, required=True, type=options.PATH, metavar="RUN...|BOARD")
+@options.output(
+    "A page (.html), tables (.tex), a figure (.pdf, .svg, .png) or the method (.txt).", "FILE", is_file=True
+)
+@click.option(
+    "--figure",
+    type=click.Choice(FIGURES, case_sensitive=False),
+    help="What the figure draws the score against; gap is seen against held out.",
+)
+@click.option("--method", is_flag=True, help="Write the paragraph of method, also to a .tex file.")
+@click.option("--name", "names", multiple=True, help="What to call a model. Once for each, in order.")
+@_TASKS
+@options.repeatable("--head", "heads", metavar="HEAD", help="Only this head's probes.")
+@click.option("--layer", metavar="NAME", help="The layer of --figure shots; by default each model's last.")
+@click.option(
+    "--shots",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The shots of --figure layer; by default the most labels that were probed.",
+)
+@options.as_json
+def report(paths: tuple[Path, ...], output: Path, as_json: bool, **chosen: Any) -> None:
+    """Write a page, LaTeX tables, a figure or the method.
+
+    The name given to -o decides which. Bundles and submissions can stand in for runs, and runs that differ
+    only in head seed are one model. A board gets a self-contained HTML page.
+    """
+    from emma.analysis.plots.paper_figures import Selection
+    from emma.analysis.report import write_report
+
+    write_report(paths, output, Selection(**chosen))
+    show({"path": str(output)}, as_json, str(output))
+
+
+@click.command(
+    "leaderboard", epilog=options.example("emma leaderboard board", "emma leaderboard board --format latex")
+)
+@click.argument("board", type=options.PATH, envvar="EMMA_BOARD")
+@options.tabular
+def leaderboard(board: Path, destination: Destination) -> None:
+    """Show a board's rows, ranked within each release, split and regime.
+
+    Intervals are 95%. Two ranks are not apart where their intervals overlap.
+    """
+    from emma.leaderboard import LeaderboardStore
+    from emma.leaderboard.ranking import MOST_LISTED
+
+    rows = LeaderboardStore(board).rows(most_listed=MOST_LISTED)
+    records, payload = [], []
+    for row in rows:
+        later = {name: getattr(row, name) for name in _LATER_ROW_COLUMNS}
+        payload.append(row.model_dump(mode="json") | later)
+        intervals = {f"{task_column(task)}_interval": own for task, own in row.task_intervals.items()}
+        record = {
+            "rank": row.rank or None,
+            **{name: getattr(row, name) for name in _ROW_COLUMNS},
+            "split": row.split.value,
+            **{task_column(task): score for task, score in row.task_scores.items()},
+            **_flat({"ood_avg_interval": row.ood_avg_interval, **intervals}),
+            **{f"mean:{name}": value for name, value in row.means.items()},
+            **later,
+            "same_predictions": sorted(set(row.same_predictions.values())),
+        }
+        records.append(record)
+    text = board_text(rows, destination.is_on_screen) if destination.format == "table" else None
+    if destination.format in ("markdown", "latex") and rows:
+        text = "\n".join(_board_document(rows, destination.format))
+        destination = replace(destination, format="table")  # Which writes `text` as it is.
+    empty = () if rows else ("rank", "model", "submitter", "ood_avg")
+    destination.emit(Table.of(records, empty), payload=payload, text=text)
+
+
+def _rankings(rows: _Rows, board: _Rows = ()) -> Iterator[tuple[_Rows, list[dict[str, str]]]]:
+    """The rows of each split, release and regime, with the cells of their standings."""
+    from emma.leaderboard.wording import not_apart_text, rank_text, remarks
+
+    by_id = {row.submission_id: row for row in board or rows}
+
+    def cells(row: "LeaderboardRow") -> dict[str, str]:
+        own = standing(row)
+        notes = "; ".join(filter(None, [*remarks(row, by_id), own["notes"]]))
+        return own | {"rank": rank_text(row), "not apart from": not_apart_text(row), "notes": notes}
+
+    for _, group in groupby(rows, attrgetter("split", "data_release_hash", "regime")):
+        own = list(group)
+        yield own, list(map(cells, own))
+
+
+def board_text(rows: _Rows, on_screen: bool, board: _Rows = ()) -> str:
+    """Two tables for each split, release and regime: standings, and tasks' scores.
+
+    `board` has all rows, where `rows` are only some.
+    """
+    blocks = []
+    has_regimes = any(row.regime != "frozen" for row in rows)
+    for own, records in _rankings(rows, board):
+        first = own[0]
+        filled = [column for column in max(records, key=len) if any(own.get(column) for own in records)]
+        title = f"{first.split} of {first.data_release_hash[:19]}, made by {', '.join(first.generators)}"
+        title += ", rounded until the board closes" if first.rounded else ""
+        blocks += [
+            printable(f"{first.regime.capitalize()} models: {title}" if has_regimes else title) + "\n",
+            Table.of(records, filled).as_terminal(on_screen),
+            Table.of([{"model": row.model, **task_cells(row)} for row in own]).as_terminal(on_screen),
+        ]
+    return "\n".join(blocks) or "Nothing has been scored yet.\n"
+
+
+def _board_document(rows: _Rows, format: str) -> Iterator[str]:
+    """The ranked `rows` in the `format` markdown or latex: a table for each split, release and regime."""
+    has_regimes = any(row.regime != "frozen" for row in rows)
+    has_releases = len({(row.split, row.data_release_hash) for row in rows}) > 1
+    for own, records in _rankings(rows):
+        parts = [f"{own[0].regime.capitalize()} models"] if has_regimes else []
+        parts += [f"{own[0].split} of {own[0].data_release_hash[:19]}"] if has_releases else []
+        if title := ": ".join(parts):
+            yield (
+                f"**{as_markdown(title)}**\n" if format == "markdown" else f"\\textbf{{{as_latex(title)}}}\n"
+            )
+        table = Table.of([record | task_cells(row) for row, record in zip(own, records, strict=True)])
+        yield table.as_markdown() if format == "markdown" else table.as_latex()
