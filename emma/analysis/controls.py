@@ -120,7 +120,7 @@ def run_controls(
         for item in scored(name, f"{_FEATURES}:CarrierOffset", release, having(name)):
             results.append(ControlResult(name, item.frame.key, item.normalized.value))
 
-        # On recordings: the shortcut's score, and how far above it and the floor the backbone's interval starts.
+        # The shortcut's score, and how far above it and the floor the backbone's interval starts.
         recorded = [key for key in everyone if release.entry(release.plan(key).dataset_id).capture]
         blind = scored(SHORTCUT, f"{_FEATURES}:OffsetAndLevel", release, recorded)
         shortcut = {item.frame.key: item.normalized.value for item in blind}

@@ -12,6 +12,7 @@ import pytest
 from matplotlib.image import imread
 
 from emma.analysis.query import VIEWS
+from emma.analysis.words import task_title
 from emma.scoring.probe_table import ProbeResult
 from restated import restate
 from support import TINY, edit_cell, emma, emma_json, read_json
@@ -58,6 +59,18 @@ def test_a_models_name_stays_text(name, in_csv, in_latex):
         assert emma_json(command)[1]["model"] == name
     emma("report board -o page.html")
     assert shown in Page("page.html").text and "script" not in Page("page.html").tags
+
+
+def test_a_tasks_title_comes_from_its_record_or_else_from_its_name():
+    titles = {
+        ("E-LOC-AOA", "environment"): "Angle of arrival",
+        ("WIFI-ACTIVITY", None): "Wi-Fi activity",
+        ("range_m", "day"): "Range m",
+        ("E-LOC-LOS.frequency_band", None): "Line of sight by band",
+        ("E-LOC-LOS@roof.v2", "environment"): "Line of sight on roof.v2",
+        ("E-LOC-LOS@roof.v2.day", "day"): "Line of sight on roof.v2 by day",
+    }
+    assert {key: task_title(*key) for key in titles} == titles
 
 
 def test_every_view_is_fed_and_listed():
