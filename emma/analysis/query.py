@@ -185,7 +185,7 @@ def _add_predictions(batches: _Batches, run: RunManifest, source: Source) -> Non
 def _add_runs(batches: _Batches, sources: Sequence[Source]) -> None:
     """A run that stands under several paths has a row of `runs` for each, and all else once."""
     once: dict[str, tuple[RunManifest, Source]] = {}
-    runs, scores, probes = [], [], []
+    runs, scores, probes = list[Record](), list[Record](), list[Record]()
     for source in sources:
         assert source.run is not None
         runs.append(_run_record(source.run, source.path))

@@ -149,7 +149,8 @@ def agreement(
         from emma.analysis.plots.paper_figures import plot_agreement
 
         plot_agreement(rows, plot)
-    records, readable = [], []
+    records: list[dict[str, Any]] = []
+    readable: list[dict[str, Any]] = []
     for row in rows:
         keys = {"task": row.task, "real_task": row.real_task, "real_release": row.real_release}
         titles = {name.replace("_", " "): value for name, value in keys.items()}
