@@ -1,24 +1,20 @@
 """The commands that show results: `compare`, `agreement`, `query`, `report` and `leaderboard`."""
 
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from emma.text import as_latex, as_markdown, printable
 from emma_cli import options
+from emma_cli.board_views import board_document, board_text
 from emma_cli.output import Destination, Table, p_value, show, with_interval
-from emma_cli.views import standing, task_cells, task_column
+from emma_cli.views import task_column
 
 if TYPE_CHECKING:
     from emma.analysis.comparison import Comparison, Correction
     from emma.analysis.results import Result
-    from emma.schemas import LeaderboardRow
 
 FIGURES = ("shots", "layer", "snr", "size", "gap", "step")
 _ROW_COLUMNS = (
@@ -34,8 +30,6 @@ _LATER_ROW_COLUMNS = (
 _TASKS = options.repeatable(
     "--task", "tasks", type=options.TASK, metavar="TASK", help="Only this task, or ood_avg."
 )
-
-_Rows = Sequence["LeaderboardRow"]
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
@@ -275,58 +269,7 @@ def leaderboard(board: Path, destination: Destination) -> None:
         records.append(record)
     text = board_text(rows, destination.is_on_screen) if destination.format == "table" else None
     if destination.format in ("markdown", "latex") and rows:
-        text = "\n".join(_board_document(rows, destination.format))
+        text = "\n".join(board_document(rows, destination.format))
         destination = replace(destination, format="table")  # Which writes `text` as it is.
     empty = () if rows else ("rank", "model", "submitter", "ood_avg")
     destination.emit(Table.of(records, empty), payload=payload, text=text)
-
-
-def _rankings(rows: _Rows, board: _Rows = ()) -> Iterator[tuple[_Rows, list[dict[str, str]]]]:
-    """The rows of each split, release and regime, with the cells of their standings."""
-    from emma.leaderboard.wording import not_apart_text, rank_text, remarks
-
-    by_id = {row.submission_id: row for row in board or rows}
-
-    def cells(row: "LeaderboardRow") -> dict[str, str]:
-        own = standing(row)
-        notes = "; ".join(filter(None, [*remarks(row, by_id), own["notes"]]))
-        return own | {"rank": rank_text(row), "not apart from": not_apart_text(row), "notes": notes}
-
-    for _, group in groupby(rows, attrgetter("split", "data_release_hash", "regime")):
-        own = list(group)
-        yield own, list(map(cells, own))
-
-
-def board_text(rows: _Rows, on_screen: bool, board: _Rows = ()) -> str:
-    """Two tables for each split, release and regime: standings, and tasks' scores.
-
-    `board` has all rows, where `rows` are only some.
-    """
-    blocks = []
-    has_regimes = any(row.regime != "frozen" for row in rows)
-    for own, records in _rankings(rows, board):
-        first = own[0]
-        filled = [column for column in max(records, key=len) if any(own.get(column) for own in records)]
-        title = f"{first.split} of {first.data_release_hash[:19]}, made by {', '.join(first.generators)}"
-        title += ", rounded until the board closes" if first.rounded else ""
-        blocks += [
-            printable(f"{first.regime.capitalize()} models: {title}" if has_regimes else title) + "\n",
-            Table.of(records, filled).as_terminal(on_screen),
-            Table.of([{"model": row.model, **task_cells(row)} for row in own]).as_terminal(on_screen),
-        ]
-    return "\n".join(blocks) or "Nothing has been scored yet.\n"
-
-
-def _board_document(rows: _Rows, format: str) -> Iterator[str]:
-    """The ranked `rows` in the `format` markdown or latex: a table for each split, release and regime."""
-    has_regimes = any(row.regime != "frozen" for row in rows)
-    has_releases = len({(row.split, row.data_release_hash) for row in rows}) > 1
-    for own, records in _rankings(rows):
-        parts = [f"{own[0].regime.capitalize()} models"] if has_regimes else []
-        parts += [f"{own[0].split} of {own[0].data_release_hash[:19]}"] if has_releases else []
-        if title := ": ".join(parts):
-            yield (
-                f"**{as_markdown(title)}**\n" if format == "markdown" else f"\\textbf{{{as_latex(title)}}}\n"
-            )
-        table = Table.of([record | task_cells(row) for row, record in zip(own, records, strict=True)])
-        yield table.as_markdown() if format == "markdown" else table.as_latex()
