@@ -6,7 +6,6 @@ A block may be marked `bash` only if it needs something in `CANNOT_RUN`, and is 
 """
 
 import glob
-import inspect
 import os
 import pkgutil
 import re
@@ -23,11 +22,11 @@ import numpy as np
 import pytest
 import yaml
 
-from air_makers import write_makers
+from air_makers import use_tables, write_makers
 from capture_files import raw, samples, sigmf
 from emma.analysis.query import VIEWS
 from emma.datasets import generate
-from emma.recordings.catalog import pinned
+from emma.readout.heads import FittableHead
 from emma.schemas import TASK_SPECS
 from emma_cli.reference import contexts
 from emma_scenes import EmmaScenes
@@ -61,8 +60,7 @@ def prose(page):
 def word_count(page):
     """Of the prose, without tables and without the datasheets of the real archives."""
     text = re.sub(r"^<!-- figure.*?^<!-- end -->", "", prose(page), flags=re.DOTALL | re.MULTILINE)
-    if page.name == "air-1.md":
-        text = text.partition("## ISM devices")[0]
+    text = text.partition("<!-- datasheets -->")[0]
     return sum(len(line.split()) for line in text.splitlines() if not line.startswith("|"))
 
 
@@ -116,7 +114,8 @@ def shrink(recipe):
 @contextmanager
 def stand_ins(recipes):
     with patch.object(EmmaScenes, "recipe_folder", recipes), brief_fits():
-        yield
+        with patch.object(FittableHead, "min_steps", 4):
+            yield
 
 
 @pytest.fixture(scope="session")
@@ -138,7 +137,7 @@ def start(once):
 
 def archives(monkeypatch):
     write_makers()
-    monkeypatch.setattr(pinned, "TABLES", Path("tables"))
+    use_tables(monkeypatch.setattr, "tables")
 
 
 def checkpoints(monkeypatch):
@@ -270,10 +269,15 @@ def test_the_manual_stays_short():
 
 
 def exported(package):
+    """Its `__all__`, or else the constants and the classes of its own that its `__init__` holds."""
     if hasattr(package, "__all__"):
         return set(package.__all__)
-    names = vars(package).items()
-    return {name for name, value in names if not name.startswith("_") and not inspect.ismodule(value)}
+    return {
+        name
+        for name, value in vars(package).items()
+        if not name.startswith("_")
+        and (name.isupper() or (isinstance(value, type) and value.__module__.startswith(package.__name__)))
+    }
 
 
 def test_the_manual_lists_what_each_package_exports():
