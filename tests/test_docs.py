@@ -113,9 +113,12 @@ def shrink(recipe):
 
 @contextmanager
 def stand_ins(recipes):
-    with patch.object(EmmaScenes, "recipe_folder", recipes), brief_fits():
-        with patch.object(FittableHead, "min_steps", 4):
-            yield
+    with (
+        patch.object(EmmaScenes, "recipe_folder", recipes),
+        brief_fits(),
+        patch.object(FittableHead, "min_steps", 4),
+    ):
+        yield
 
 
 @pytest.fixture(scope="session")
