@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from emma.cells.values import parse_dicts
 from emma.harness.prediction_cells import cell_reader
 from emma.harness.prediction_files import read_predictions
 from emma.recordings.index import carrier_of, read_index, respell_index
@@ -34,6 +35,7 @@ def seeds(folder: Path) -> list[bytes]:
         b"\0\xef\xbb\xbf;path;group;x\r\n0;a;1,0;1.145\r\n1;b;2;2.024.000\r\n",
         b"\1idx\tx\n0\t1 145\n1\t2.5\n2\tnp.int64(3)\n",
         b"\2scene_id,fold,prediction\na,b,TRUE\na,b,-1.5e3\na,b,\"array([1, 2])\"\na,b,[np.str_('yes') 2]\n",
+        b"\0path,group,list\na,b,\"array([{'low': np.float32(0.5)} {'family': np.str_('a')}])\"\n",
     ]
     for cells in ([1.5, None], ["qpsk", "1.000"], [[1, 2], []], [["yes"], None], [True, False]):
         table = pa.table({"scene_id": ["a", "b"], "fold": [1, 1], "prediction": cells})
@@ -55,6 +57,7 @@ def parse(data: bytes, folder: Path) -> None:
         for row in rows:
             row.number("x")
             carrier_of(row.cells.get("carrier_hz", "1e9"), row.where)
+            parse_dicts(row.cells.get("list", ""))
             TARGETS["list"].typed(row.cells.get("list", ""), "list", row.where)
     elif route == 1:
         values = read_row_values(folder / "x.npy", "cells.csv:x", 3, folder)

@@ -12,7 +12,7 @@ import soundfile
 
 from emma.recordings.formats.readers import read_sources
 from emma.recordings.formats.source import ReadOptions
-from emma.recordings.windows import screen, spans_of
+from emma.recordings.windows import labelled, screen
 
 _NAMES = ("a.wav", "a.cu8", "a.cs16", "a.cf32", "a.sc16q11", "g001_433.92M_250k.cu8")
 _PAIRS = np.random.default_rng(0).integers(-2000, 2000, (48, 4)).astype("<i2")
@@ -64,7 +64,7 @@ def parse(data: bytes, folder: Path) -> None:
     path.write_bytes(content)
     try:
         for source in read_sources(path, ReadOptions(folder, axes=axes or None)):
-            screen(source, spans_of(source, None), 8, None)
+            screen(source, labelled(source, {}), 8, None)
     finally:
         for file in folder.iterdir():
             file.unlink()

@@ -14,7 +14,7 @@ from scipy.io import wavfile
 from emma.datasets import EMMADataset
 from emma.recordings.formats.readers import read_sources
 from emma.recordings.formats.source import ReadOptions
-from emma.recordings.windows import blocks, spans_of
+from emma.recordings.windows import blocks, labelled
 from support import emma, write
 
 
@@ -120,7 +120,7 @@ def read(path, window=64, **options):
     """The samples of one file's windows, without writing a release."""
     source = source_of(path, **options)
     planes = np.concatenate(
-        [one for _, _, many in blocks(source, spans_of(source, None), window) for one in many], axis=-1
+        [one for _, _, many in blocks(source, labelled(source, {}), window) for one in many], axis=-1
     )
     return planes[:, 0] + 1j * planes[:, 1]
 

@@ -10,8 +10,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from emma.cells.names import clean, column_name
-from emma.cells.numbers import Notation, decimal_marks, plain
+from emma.cells.values import Notation, clean, column_name, decimal_marks, plain
 from emma.errors import CaptureError, InvalidInputError, suggest
 from emma.files import read_limited
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from emma.cells.names import Cell, check_name, clean, unify
-from emma.cells.numbers import Notation
+from emma.cells.values import Cell, Notation, check_name, clean, unify
 from emma.errors import CaptureError
 from emma.metrics.boxes import ANY_FAMILY
 from emma.recordings.columns import Parser
 from emma.recordings.formats.source import Annotation, Source, Stretch
 from emma.recordings.index import IndexRow
-from emma.recordings.windows import Span, spans_of
+from emma.recordings.windows import Span
 from emma.targets.boxes import MAX_TRUE_BOXES
 
 _Band = tuple[float, float] | None
@@ -77,7 +77,22 @@ def annotated_spans(source: Source, typed: dict[str, Any], wanted: Mapping[str, 
         _check_losses(source.name, notes, bands, labelled)
         log.warning("%s: %d samples have two different labels, and are left out.", source.name, contested)
     notes = [*labelled, *(note for note in notes if not note.fields)]
-    return spans_of(source, sorted(notes, key=lambda note: (note.start, note.stop)))
+    starts, spans = [stretch.start for stretch in source.stretches], []
+    for note in sorted(notes, key=lambda note: (note.start, note.stop)):
+        for stretch, start, stop in _pieces(note, source.stretches, starts):
+            spans.append(Span(stretch, start - stretch.start, stop - stretch.start, note.fields))
+    return spans
+
+
+def _pieces(
+    note: Annotation, stretches: Sequence[Stretch], starts: Sequence[int]
+) -> Iterator[tuple[Stretch, int, int]]:
+    """Each stretch that an annotation reaches into, with the recording's samples that they share."""
+    first, last = bisect_right(starts, note.start), bisect_right(starts, note.stop - 1)
+    for stretch in stretches[max(first - 1, 0) : last]:
+        start, stop = max(note.start, stretch.start), min(note.stop, stretch.start + stretch.length)
+        if start < stop:
+            yield stretch, start, stop
 
 
 def _band(note: Annotation) -> _Band:
@@ -187,7 +202,7 @@ class RecordedBoxes:
     def __init__(self, source: Source, row: IndexRow, labels: Collection[str]) -> None:
         _check_complete(source, row, labels)
         self._source, self._rate_hz = source, row.number("sample_rate") or source.sample_rate_hz
-        self._starts = np.array([stretch.start for stretch in source.stretches])
+        self._starts = [stretch.start for stretch in source.stretches]
         self.boxes = [box for note in source.annotations if is_box(note) for box in self._parts(note)]
         self._times = np.array([(box.start, box.stop) for box in self.boxes], int).reshape(-1, 2)
 
@@ -211,14 +226,17 @@ class RecordedBoxes:
             raise CaptureError(f"{where}: only a prediction may name the family '{ANY_FAMILY}'. Rename it.")
         snr_db = note.fields.get("emma:snr_db")
         known = {"family": family} | ({"snr_db": snr_db} if type(snr_db) in (int, float) else {})
-        first, last = self._starts.searchsorted([note.start, note.stop - 1], side="right")
         parts, bands_hz = [], []
-        for stretch in stretches[max(first - 1, 0) : last]:
-            times = max(note.start, stretch.start), min(note.stop, stretch.start + stretch.length)
-            if times[0] < times[1]:
-                bands_hz.append(self._band_hz(stretch, where))
-                if edges := _edges(low, high, *bands_hz[-1], where):
-                    parts.append(_Box(*times, known | edges, where))
+        for stretch, start, stop in _pieces(note, stretches, self._starts):
+            # SigMF gives edges at RF, or from 0 where a capture states no frequency.
+            centre_hz = stretch.carrier_hz or self._source.carrier_hz or 0
+            if not self._rate_hz:
+                raise CaptureError(
+                    f"{where} needs a sample rate. State core:sample_rate, or a column sample_rate."
+                )
+            bands_hz.append((centre_hz, self._rate_hz))
+            if edges := _edges(low, high, centre_hz, self._rate_hz, where):
+                parts.append(_Box(start, stop, known | edges, where))
         if bands_hz and not parts:
             centre_hz, rate_hz = bands_hz[0]
             raise CaptureError(
@@ -227,15 +245,6 @@ class RecordedBoxes:
                 "at RF, and the capture's centre as core:frequency."
             )
         return parts
-
-    def _band_hz(self, stretch: Stretch, where: str) -> tuple[float, float]:
-        """The centre and the width of what a capture holds."""
-        if not self._rate_hz:
-            raise CaptureError(
-                f"{where} needs a sample rate. State core:sample_rate, or a column sample_rate."
-            )
-        # SigMF gives edges at RF, or from 0 where a capture states no frequency.
-        return stretch.carrier_hz or self._source.carrier_hz or 0, self._rate_hz
 
     def within(self, start: int, samples: int) -> list[dict[str, Any]]:
         """The label of the scene that begins at the recording's sample `start`."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from emma.cells.names import column_name
+from emma.cells.values import column_name
 from emma.datasets.declarations import describe_tasks
 from emma.errors import DeclarationError, UsageError
 from emma.primitives import OODAxis, ReleaseVersion

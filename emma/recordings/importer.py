@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from emma.cells.names import check_name, column_name
+from emma.cells.values import check_name, column_name
 from emma.datasets.assembly import assemble
 from emma.datasets.release import Release
 from emma.errors import CaptureError, InvalidInputError, UsageError, suggest
@@ -28,7 +28,7 @@ from emma.recordings.annotations import (
 )
 from emma.recordings.columns import IndexTasks, Names, index_tasks
 from emma.recordings.formats.readers import PER_FILE, as_antennas, read_sources
-from emma.recordings.formats.source import OnDemand, ReadOptions, Source
+from emma.recordings.formats.source import ReadOptions, Source
 from emma.recordings.index import (
     Index,
     IndexRow,
@@ -39,7 +39,7 @@ from emma.recordings.index import (
     split_of,
 )
 from emma.recordings.rows import array_columns, by_split, memberships, respell_arrays
-from emma.recordings.windows import Recording, Span
+from emma.recordings.windows import Recording, labelled
 from emma.recordings.writing import write_dataset
 from emma.schemas.recipe import MAX_SAMPLES
 from emma.schemas.release import DataReleaseManifest
@@ -202,15 +202,10 @@ def load_recordings(
 
 def _listed(row: IndexRow, source: Source, labels: dict[str, Any], split: Split, tunings: bool) -> Recording:
     """All of a source as its row describes it. The index's sample rate overrides the file's."""
-
-    def span(number: int) -> Span:
-        stretch = source.stretches[number]
-        return Span(stretch, 0, stretch.length, labels)
-
     carrier = row.cells.get("carrier_hz") if tunings else None
     return Recording(
         replace(source, sample_rate_hz=row.number("sample_rate") or source.sample_rate_hz),
-        OnDemand(len(source.stretches), span),
+        labelled(source, labels),
         row.cells,
         split,
         path=row.cells["path"],

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
-from emma.cells.names import Cell, unify
-from emma.cells.numbers import Notation, parse_number
 from emma.cells.sheets import Sheet
+from emma.cells.values import Cell, Notation, parse_number, unify
 from emma.errors import CaptureError, UsageError, suggest
 from emma.primitives import Split
 from emma.recordings.formats.raw_files import named_datatype

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from emma.cells.names import Cell, check_name, clean, column_name
-from emma.cells.numbers import Notation, parse_number
 from emma.cells.sheets import Sheet
+from emma.cells.values import Cell, Notation, check_name, clean, column_name, parse_number
 from emma.errors import CaptureError
 from emma.metrics.base import Array
 from emma.recordings.columns import IndexTasks, Parser

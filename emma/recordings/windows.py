@@ -1,6 +1,5 @@
 """Cutting a recording into windows, deciding which to keep, and refusing samples of another type."""
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from emma.errors import CaptureError
 from emma.hashing import hash_parts, short
 from emma.metrics.base import Array
 from emma.primitives import Split
-from emma.recordings.formats.source import Annotation, Source, Stretch, full_scale
+from emma.recordings.formats.source import OnDemand, Source, Stretch, full_scale
 
 _BLOCK_VALUES = 1 << 21
 _IMPLAUSIBLE = 1e12
@@ -66,21 +65,14 @@ class Recording:
         return short(hash_parts([*self.source.file_hashes, self.source.member]), 16) + self.part
 
 
-def spans_of(source: Source, annotations: list[Annotation] | None) -> list[Span]:
-    """The parts of `source` that `annotations` cover, or with None its whole stretches.
+def labelled(source: Source, labels: dict[str, Any]) -> Sequence[Span]:
+    """A span for each whole stretch of a source, under the same `labels`."""
 
-    An annotation that crosses from one stretch into the next is split there.
-    """
-    if annotations is None:
-        return [Span(stretch, 0, stretch.length, {}) for stretch in source.stretches]
-    starts, spans = [stretch.start for stretch in source.stretches], []
-    for note in annotations:
-        first, last = max(bisect_right(starts, note.start) - 1, 0), bisect_right(starts, note.stop - 1)
-        for stretch in source.stretches[first:last]:
-            start, stop = max(note.start - stretch.start, 0), min(note.stop - stretch.start, stretch.length)
-            if start < stop:
-                spans.append(Span(stretch, start, stop, note.fields))
-    return spans
+    def span(number: int) -> Span:
+        stretch = source.stretches[number]
+        return Span(stretch, 0, stretch.length, labels)
+
+    return OnDemand(len(source.stretches), span)
 
 
 def blocks(source: Source, spans: Iterable[Span], window: int) -> Iterator[tuple[Span, int, Array]]:

@@ -5,10 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from emma.cells.lists import parse_list
-from emma.cells.names import Cell, Names, check_name, class_order, unify
-from emma.cells.numbers import Notation, parse_number
 from emma.cells.sheets import Sheet
+from emma.cells.values import Cell, Names, Notation, check_name, class_order, parse_list, parse_number, unify
 from emma.errors import CaptureError
 
 

@@ -7,7 +7,7 @@ import capture_files as rec
 from capture_files import interleaved, read, samples, saved, sigmf, source_of
 from emma.datasets import EMMADataset, import_captures
 from emma.errors import CaptureError
-from emma.recordings.windows import screen, spans_of
+from emma.recordings.windows import labelled, screen
 from support import CAPTURES, emma, needs_captures, write
 
 RNG = np.random.default_rng(0)
@@ -23,7 +23,7 @@ def stored(signal, dtype):
 
 def screened(path, **options):
     source = source_of(path, **options)
-    return screen(source, spans_of(source, None), 256, None)[0]
+    return screen(source, labelled(source, {}), 256, None)[0]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """Public datasets, each read from its makers' own files."""
 
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
+from types import ModuleType
 
 from emma import plugins
 from emma.errors import DeclarationError
@@ -16,17 +18,18 @@ ARCHIVES = "emma.archives"
 SUITES = {"air-1": ["ism-signals", "ism-protocols", "ble-angles", "wifi-activity", "ft8-snr", "uwb-path"]}
 
 
+@cache
+def _own_modules() -> list[ModuleType]:
+    return [import_module(f"{archives.__name__}.{info.name}") for info in iter_modules(archives.__path__)]
+
+
 def datasets() -> dict[str, Dataset]:
     """EMMA's own datasets and those of installed packages, by name."""
-    own = [info.name for info in pkgutil.iter_modules(archives.__path__) if not info.name.startswith("_")]
-    modules = [import_module(f"{archives.__name__}.{name}") for name in own]
-    modules += [plugins.load(ARCHIVES, name, DeclarationError) for name in plugins.installed(ARCHIVES)]
+    added = [plugins.load(ARCHIVES, name, DeclarationError) for name in plugins.installed(ARCHIVES)]
     found: dict[str, Dataset] = {}
-    for module in modules:
+    for module in _own_modules() + added:
         if not isinstance(dataset := getattr(module, "DATASET", None), Dataset):
-            raise DeclarationError(
-                f"An entry point of {ARCHIVES} names a module with a DATASET, unlike {module}."
-            )
+            raise DeclarationError(f"{ARCHIVES} needs a module with a DATASET, which {module} is not.")
         if dataset.name in (*found, *SUITES):
             raise DeclarationError(f"{module.__name__}: the catalogue already has {dataset.name}. Rename it.")
         table = Path(str(module.__file__)).with_suffix(".csv")

@@ -15,7 +15,7 @@ from emma.parallel import Progress, silent
 from emma.recordings.catalog import SUITES as SUITES
 from emma.recordings.catalog import datasets
 from emma.recordings.catalog.dataset import Classes, Dataset, Reading, Request
-from emma.recordings.catalog.sources import Row, Supplied, copies_in, pinned_files
+from emma.recordings.catalog.sources import Row, Supplied, Url, copies_in, pinned_files
 from emma.recordings.columns import IndexTasks, Names, declared_tasks, index_tasks
 from emma.recordings.writing import write_dataset
 from emma.schemas.release import DataReleaseManifest, DatasetEntry
@@ -99,10 +99,11 @@ def locate(chosen: Sequence[Dataset], paths: Sequence[Path]) -> dict[str, list[P
     """By dataset, what the paths hold of it: the supplied files, or copies of the pinned ones, if any."""
     found: dict[str, dict[Path, Path]] = {dataset.name: {} for dataset in chosen}
     titles = {dataset.name: f"{dataset.name} ({dataset.source.wanted})" for dataset in chosen}
+    by_url = [dataset.source.name for dataset in chosen if isinstance(dataset.source, Url)]
     for path in paths:
         if not (path.is_file() or path.is_dir()):
             raise CaptureError(f"--from {path}: there is no such file or folder.")
-        if path.is_file() and path.suffix.lower() in _PACKED:
+        if path.is_file() and path.suffix.lower() in _PACKED and path.name not in by_url:
             raise CaptureError(f"{path} is an archive. Unpack it, and give the result with --from.")
         own = {dataset.name: _found_in(path, dataset, is_alone=len(chosen) == 1) for dataset in chosen}
         if not any(own.values()):
@@ -124,6 +125,8 @@ def locate(chosen: Sequence[Dataset], paths: Sequence[Path]) -> dict[str, list[P
 def _found_in(path: Path, dataset: Dataset, is_alone: bool) -> list[Path]:
     if isinstance(dataset.source, Supplied):
         return [path] if is_alone and path.is_file() else dataset.source.files_in(path)
+    if isinstance(dataset.source, Url) and path.name == dataset.source.name:
+        return [path.parent]
     return copies_in(path, dataset.rows()) if path.is_dir() else []
 
 

@@ -65,14 +65,8 @@ def example_source(
         planes = block.swapaxes(-1, -2) if is_iq_last else block
         return np.moveaxis(planes, 0, -2).reshape(num_rx, 2, -1)
 
-    return Source(
-        adapter, str(path), hashes, num_rx, examples.dtype, [Stretch(len(examples) * window, read)], **fields
-    )
-
-
-def labelled(source: Source, labels: dict[str, Any]) -> list[Span]:
-    """All of a source, under the same `labels`."""
-    return [Span(stretch, 0, stretch.length, labels) for stretch in source.stretches]
+    stretch = Stretch(len(examples) * window, read)
+    return Source(adapter, str(path), hashes, num_rx, examples.dtype, [stretch], **fields)
 
 
 def each_file(cut: Cutter, adapter: str, **tuning: Any) -> Callable[[Request], Reading]:
@@ -84,19 +78,19 @@ def each_file(cut: Cutter, adapter: str, **tuning: Any) -> Callable[[Request], R
 
     def recordings(request: Request, hold_out: Sequence[str]) -> Iterator[Recording]:
         dataset = request.dataset
-        types = {
-            task.label.column: float if isinstance(task.label, Numbers) else str for task in dataset.own_tasks
-        }
+        declared = [task.label for task in dataset.own_tasks]
+        types = {label.column: float if isinstance(label, Numbers) else str for label in declared}
         for number, (path, rows) in enumerate(request.files.items(), 1):
+            if missing := {"split", *types, *hold_out} - rows[0].keys():
+                raise DeclarationError(f"{dataset.table} lacks the column {min(missing)}.")
             scenes = np.stack([_levelled(scene) for scene in cut(path, rows)])
             if scenes.shape[-1] != dataset.window or len(scenes) % len(rows):
                 raise DeclarationError(
                     f"{dataset.name} cuts {len(scenes)} scenes of {scenes.shape[-1]} samples from {path}. "
                     f"Each of the file's {len(rows)} rows needs as many, of {dataset.window} samples."
                 )
-            source = example_source(
-                adapter, path, [PREFIX + rows[0]["sha256"]], scenes, member=dataset.name, **tuning
-            )
+            hashes = [PREFIX + rows[0]["sha256"]]
+            source = example_source(adapter, path, hashes, scenes, member=dataset.name, **tuning)
             stretch, sides = source.stretches[0], defaultdict(list)
             step = stretch.length // len(rows)
             for place, row in enumerate(rows):
@@ -105,10 +99,8 @@ def each_file(cut: Cutter, adapter: str, **tuning: Any) -> Callable[[Request], R
                 sides[side].append(Span(stretch, place * step, (place + 1) * step, labels))
             for part, (side, spans) in enumerate(sides.items()):
                 # Some of the makers' paths name people, so a scene is filed under its file's number.
-                names, filed = dict(side), f"{dataset.name}/{number}"
-                yield Recording(
-                    source, spans, names, Split(names["split"]), filed, part=f"-{part}" if part else ""
-                )
+                names, filed, suffix = dict(side), f"{dataset.name}/{number}", f"-{part}" if part else ""
+                yield Recording(source, spans, names, Split(names["split"]), path=filed, part=suffix)
 
     def read(request: Request) -> Reading:
         hold_out = list(dict.fromkeys(axis for task in request.dataset.own_tasks for axis in task.hold_out))

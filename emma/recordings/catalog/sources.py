@@ -60,7 +60,7 @@ class Url:
 
     @property
     def wanted(self) -> str:
-        return f"a folder with {self.name}"
+        return self.name
 
     def url_of(self, path: str) -> str:
         return self.address

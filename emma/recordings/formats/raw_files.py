@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from emma.errors import CaptureError
-from emma.hashing import hash_file
 from emma.metrics.base import Array
 from emma.recordings.formats.array_files import array_source
 from emma.recordings.formats.containers import StoredArray
 from emma.recordings.formats.signatures import ALIASES, Q11, check_bytes, component_type, recognise
-from emma.recordings.formats.source import ReadOptions, Source, interleaved, parse_axes
+from emma.recordings.formats.source import ReadOptions, Source, parse_axes
 from emma.recordings.formats.tuning import GQRX, tuned_by_name
 
 log = logging.getLogger(__name__)
@@ -44,24 +43,16 @@ def read_raw(path: Path, options: ReadOptions) -> list[Source]:
     check_bytes(path, path, 0, size, dtype, "the extension or --datatype")
     sizes = _sizes(path, options.axes or "sample,iq", size, dtype.itemsize, datatype)
 
-    def scaled(values: Array) -> Array:
+    shape = tuple(sizes.values())
+
+    def fetch(index: tuple[Any, ...]) -> Array:
+        # Mapped anew each time, so that pages already read do not stay resident.
+        values = np.array(
+            (np.memmap(path, dtype, "r", shape=shape) if size else np.empty(shape, dtype))[index]
+        )
         return values / np.float32(2048) if datatype == Q11 else values
 
-    if list(sizes) in (["sample", "iq"], ["sample", "antenna", "iq"]) or not all(sizes.values()):
-        num_rx = sizes.get("antenna", 1)
-        stored = interleaved(path, 0, dtype, num_rx, sizes["sample"] * sizes.get("scene", 1))
-        stretch = replace(stored, read=lambda start, stop: scaled(stored.read(start, stop)))
-        dtype = np.dtype(np.float32) if datatype == Q11 else dtype
-        source = Source("raw", str(path), [hash_file(path)], num_rx, dtype, [stretch])
-    else:
-        shape = tuple(sizes.values())
-
-        def fetch(index: tuple[Any, ...]) -> Array:
-            return scaled(np.array(np.memmap(path, dtype, "r", shape=shape)[index]))
-
-        source = array_source(
-            path, StoredArray("raw", "", shape, fetch), replace(options, axes=",".join(sizes))
-        )
+    source = array_source(path, StoredArray("raw", "", shape, fetch), replace(options, axes=",".join(sizes)))
     is_tuned = options.tunings or (not typed and re.fullmatch(GQRX, path.name))
     return [tuned_by_name(source, path) if is_tuned else source]
 

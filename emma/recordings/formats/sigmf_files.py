@@ -13,10 +13,10 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -35,8 +35,7 @@ _BREAKS = ("core:datetime", "core:global_index", "core:header_bytes", "core:leng
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Bytes:
+class _Bytes(NamedTuple):
     path: Path
     offset: int
     size: int
@@ -46,14 +45,10 @@ def read_pair(path: Path) -> Source:
     """The recording of a SigMF pair, given either of its files."""
     meta = path.with_suffix(".sigmf-meta")
 
-    def locate(dataset: str | None) -> _Bytes:
-        # `core:dataset` names a file beside the metadata, wherever the command is run.
-        data = meta.with_name(dataset) if dataset else meta.with_suffix(".sigmf-data")
-        if not data.is_file():
-            raise CaptureError(f"{meta} has no samples: {data.name} is missing.")
-        return _Bytes(data, 0, data.stat().st_size)
+    def find(file: Path) -> _Bytes | None:
+        return _Bytes(file, 0, file.stat().st_size) if file.is_file() else None
 
-    return _source(str(meta), read_limited(meta, _MAX_META_BYTES), locate)
+    return _source(str(meta), meta, read_limited(meta, _MAX_META_BYTES), find)
 
 
 def read_collection(path: Path) -> list[Source]:
@@ -70,13 +65,13 @@ def _streams(collection: bytes) -> list[str]:
 
 def read_archive(path: Path, scratch: Path) -> tuple[list[Source], bool]:
     """The recordings in an archive, and whether a collection makes them one array."""
-    members: dict[PurePosixPath, _Bytes] = {}
+    members: dict[Path, _Bytes] = {}
 
     def unpack(name: str, stream: IO[bytes] | None) -> None:
         assert stream is not None
         with stream, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as copy:
             shutil.copyfileobj(stream, copy, _CHUNK_BYTES)
-            members[PurePosixPath(name)] = _Bytes(Path(copy.name), 0, copy.tell())
+            members[Path(name)] = _Bytes(Path(copy.name), 0, copy.tell())
 
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as zipped:
@@ -87,24 +82,16 @@ def read_archive(path: Path, scratch: Path) -> tuple[list[Source], bool]:
         with tarfile.open(path, "r:" if is_plain else "r|*") as archive:
             for member in filter(tarfile.TarInfo.isfile, archive):
                 if is_plain and not member.issparse():
-                    members[PurePosixPath(member.name)] = _Bytes(path, member.offset_data, member.size)
+                    members[Path(member.name)] = _Bytes(path, member.offset_data, member.size)
                 else:
                     unpack(member.name, archive.extractfile(member))
 
-    def text(name: PurePosixPath) -> bytes:
-        place = members[name]
-        return np.fromfile(
-            place.path, np.uint8, min(place.size, _MAX_META_BYTES), offset=place.offset
-        ).tobytes()
+    def text(name: Path) -> bytes:
+        file, offset, size = members[name]
+        return np.fromfile(file, np.uint8, min(size, _MAX_META_BYTES), offset=offset).tobytes()
 
-    def source(meta: PurePosixPath) -> Source:
-        def locate(dataset: str | None) -> _Bytes:
-            data = meta.with_name(dataset) if dataset else meta.with_suffix(".sigmf-data")
-            if data not in members:
-                raise CaptureError(f"{path} has no samples for {meta}: {data.name} is missing.")
-            return members[data]
-
-        return _source(f"{path}:{meta}", text(meta), locate)
+    def source(meta: Path) -> Source:
+        return _source(f"{path}:{meta.as_posix()}", meta, text(meta), members.get)
 
     names = sorted(name for name in members if not name.name.startswith("._"))  # macOS adds such files.
     metas = [name for name in names if name.suffix == ".sigmf-meta"]
@@ -122,7 +109,7 @@ def read_archive(path: Path, scratch: Path) -> tuple[list[Source], bool]:
     return [source(meta) for meta in metas], False
 
 
-def _source(name: str, text: bytes, locate: Callable[[str | None], _Bytes]) -> Source:
+def _source(name: str, meta: Path, text: bytes, find: Callable[[Path], _Bytes | None]) -> Source:
     from sigmf import SigMFFile
 
     content = json.loads(text)
@@ -135,7 +122,10 @@ def _source(name: str, text: bytes, locate: Callable[[str | None], _Bytes]) -> S
     num_rx = int(about.get("core:num_channels", 1))
     if num_rx < 1:
         raise CaptureError(f"{name}: core:num_channels must be at least 1.")
-    data = locate(about.get("core:dataset"))
+    # `core:dataset` names a file beside the metadata, wherever the command is run.
+    file = meta.with_name(about.get("core:dataset") or f"{meta.stem}.sigmf-data")
+    if not (data := find(file)):
+        raise CaptureError(f"{name} has no samples: {file.name} is missing.")
     first_index = int(about.get("core:offset", 0))
     size = data.size - int(about.get("core:trailing_bytes", 0))
     captures, samples = metadata.get_captures() or [{}], _Bytes(data.path, data.offset, size)

@@ -116,7 +116,8 @@ def test_another_package_adds_an_archive_with_one_module_and_its_table(add_tones
         peaks = [np.abs(np.fft.fft([1, 1j] @ scenes.iq(row)[0])).argmax() for row in range(len(scenes))]
         assert peaks == list(scenes.labels("bin")) and sorted(peaks) == [1, 1, 2, 2, 5, 5]
     emma("catalog get tones --from makers -o copied")
-    assert contents("copied") == contents("downloaded") and len(server.asked) == 1
+    emma("catalog get tones --from makers/project/tones.npy -o single")
+    assert contents("copied") == contents("single") == contents("downloaded") and len(server.asked) == 1
     write("makers/project/tones.npy", "other")
     assert "not the pinned file" in emma("catalog get tones --from makers -o copied", code=4).stderr
 
@@ -125,7 +126,8 @@ def test_another_package_adds_an_archive_with_one_module_and_its_table(add_tones
     ("old", "new", "cause"),
     [
         ('"tones",', '"wisig",', "the catalogue already has wisig"),
-        ("DATASET =", "OTHER =", "names a module with a DATASET"),
+        ("DATASET =", "OTHER =", "needs a module with a DATASET"),
+        ('["room"]', '["day"]', "my_tones.csv lacks the column day"),
         ("window=32", "window=16", "cuts 12 scenes of 32 samples"),
         ("np.load(path)", "np.load(path)[1:]", "cuts 11 scenes"),
     ],

@@ -1,4 +1,1 @@
-"""A module for each dataset, with its `DATASET`, beside the table of its files, hashes, splits and labels.
-
-A module's docstring is the text of its datasheet. A module whose name starts with `_` holds shared code.
-"""
+"""A module for each dataset, beside its table. It has a `DATASET`, and its docstring is its datasheet."""

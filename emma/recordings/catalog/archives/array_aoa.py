@@ -11,9 +11,9 @@ import numpy as np
 
 from emma.hashing import hash_file
 from emma.recordings.catalog.dataset import Dataset, Reading, Request
-from emma.recordings.catalog.scenes import example_source, labelled
+from emma.recordings.catalog.scenes import example_source
 from emma.recordings.catalog.sources import Git
-from emma.recordings.windows import Recording
+from emma.recordings.windows import Recording, labelled
 
 _FRAMES = 20
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from emma.hashing import hash_file
 from emma.recordings.catalog.dataset import Dataset, Reading, Request
-from emma.recordings.catalog.scenes import labelled
 from emma.recordings.catalog.sources import Git, Row
 from emma.recordings.formats.source import Source, interleaved
-from emma.recordings.windows import Recording
+from emma.recordings.windows import Recording, labelled
 
 
 def _capture(path: Path, row: Row) -> Recording:

@@ -4,6 +4,7 @@ One HDF5 file holds X (example, sample, I or Q), the one-hot modulations Y (exam
 (example, 1). It has 21 GB, and Y alone half of one, so everything is read in blocks.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 from emma.errors import CaptureError
 from emma.hashing import hash_file
 from emma.metrics.base import Array
-from emma.recordings.catalog.archives import _radioml
-from emma.recordings.catalog.dataset import Dataset, Reading, Request
+from emma.recordings.catalog.archives import radioml_2016
+from emma.recordings.catalog.dataset import Reading, Request
 from emma.recordings.catalog.scenes import example_source, only_file
 from emma.recordings.catalog.sources import Supplied
 
@@ -81,20 +82,20 @@ def _read(request: Request) -> Reading:
         rows = np.flatnonzero(classes == number)
         for snr_db in np.unique(snrs_db[rows]):
             cells[modulation, float(snr_db)] = source, rows[snrs_db[rows] == snr_db]
-    return _radioml.split_cells(str(path), cells, _WINDOW, _EXAMPLES, request.everything)
+    return radioml_2016.split_cells(str(path), cells, _WINDOW, _EXAMPLES, request.everything)
 
 
-DATASET = Dataset(
-    "radioml-2018",
+DATASET = replace(
+    radioml_2016.DATASET,
+    name="radioml-2018",
     summary="RadioML 2018.01A: 24 modulations at 26 SNRs, with simulated channels",
     source=Supplied(
-        _radioml.SOURCE, ["GOLD_XYZ_OSC.0001_1024.hdf5"], copies=["gold_xyz_osc*.hdf5", "gold_xyz_osc*.h5"]
+        radioml_2016.DATASET.source.address,
+        ["GOLD_XYZ_OSC.0001_1024.hdf5"],
+        copies=["gold_xyz_osc*.hdf5", "gold_xyz_osc*.h5"],
     ),
     credit="T. O'Shea, T. Roy and T. C. Clancy, Over-the-Air Deep Learning Based Radio Signal Classification "
     "(2018); DeepSig.",
-    licence=_radioml.LICENCE,
-    tasks=["E-ID-AMC"],
-    holds_out=_radioml.HOLDS_OUT,
     read=_read,
     window=_WINDOW,
 )

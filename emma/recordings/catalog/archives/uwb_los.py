@@ -11,9 +11,9 @@ import numpy as np
 from emma.hashing import hash_file
 from emma.metrics.base import Array
 from emma.recordings.catalog.dataset import Dataset, Reading, Request
-from emma.recordings.catalog.scenes import example_source, labelled
+from emma.recordings.catalog.scenes import example_source
 from emma.recordings.catalog.sources import Git, Row
-from emma.recordings.windows import Recording
+from emma.recordings.windows import Recording, labelled
 
 _WINDOW, _RESPONSES_PER_LINK = 1016, 40
 # The log also has the responses of frames that were received with errors, which the makers leave out too.

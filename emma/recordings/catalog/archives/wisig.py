@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from emma.cells.names import MAX_NAME_LENGTH
+from emma.cells.values import MAX_NAME_LENGTH
 from emma.errors import CaptureError
 from emma.hashing import hash_file
 from emma.metrics.base import Array
