@@ -39,7 +39,7 @@ def datasheet(dataset: Dataset) -> str:
         "Source": f"<{dataset.source.address}>",
         "Credit": dataset.credit,
         "Licence": dataset.licence,
-        "A scene": f"{dataset.window:,} {'channel estimates' if dataset.signal == 'channel' else 'samples'}",
+        "A scene": f"{dataset.window:,} complex values at each antenna",
         "Held out in turn": dataset.holds_out,
     }
     if isinstance(dataset.source, Supplied):

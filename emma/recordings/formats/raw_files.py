@@ -52,7 +52,8 @@ def read_raw(path: Path, options: ReadOptions) -> list[Source]:
         )
         return values / np.float32(2048) if datatype == Q11 else values
 
-    source = array_source(path, StoredArray("raw", "", shape, fetch), replace(options, axes=",".join(sizes)))
+    along = replace(options, axes=",".join(sizes), by_row=False)
+    source = array_source(path, StoredArray("raw", "", shape, fetch), along)
     is_tuned = options.tunings or (not typed and re.fullmatch(GQRX, path.name))
     return [tuned_by_name(source, path) if is_tuned else source]
 

@@ -1,4 +1,4 @@
-"""Ten seconds of an Intel 5300 card's channel estimates, while a person does one of eleven things.
+"""Ten seconds of channel estimates at an Intel 5300's three antennas, while a person does one of eleven things.
 
 The labels are the makers'. Their check tells only three kinds of motion apart, and not sitting down from
 standing up. A scene is 200 packets of four subcarriers, one after the other, with the first antenna's phase
