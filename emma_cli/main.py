@@ -43,9 +43,11 @@ COMMANDS = [name for names in SECTIONS.values() for name in names]
 _MODULES = {
     "releases": ("recipe", "site", "generate", "verify"),
     "import_": ("import",),
+    "inspecting": ("inspect", "controls"),
     "models": SECTIONS["Models"],
     "submitting": SECTIONS["Submitting"],
     "boards": ("score", "rescore", "board", "ledger", "audit"),
+    "results": (*SECTIONS["Results"], "leaderboard"),
     "set_up": SECTIONS["Set-up"],
 }
 """The commands in each module of `emma_cli.commands`. Any other is in the module of its own name."""
