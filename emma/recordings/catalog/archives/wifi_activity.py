@@ -1,4 +1,4 @@
-"""Ten seconds of channel estimates at an Intel 5300's three antennas, while a person does one of eleven things.
+"""Ten seconds of an Intel 5300's channel estimates at three antennas, while a person moves or keeps still.
 
 The labels are the makers'. Their check tells only three kinds of motion apart, and not sitting down from
 standing up. A scene is 200 packets of four subcarriers, one after the other, with the first antenna's phase
