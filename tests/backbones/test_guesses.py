@@ -1,8 +1,10 @@
 """The ranked output and the axis of its features are found or named, and never guessed."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 import torch
 from shaped_models import save
@@ -114,6 +116,29 @@ def test_a_file_that_was_saved_in_training_mode_is_refused(name):
         checked(name, **PIECE)
     save(net.eval(), name, EXAMPLE)
     assert len(checked(name, **PIECE)) == 6
+
+
+@pytest.mark.parametrize("kind", ["Dropout", "BatchNormalization"])
+@pytest.mark.parametrize("trains", [True, False])
+def test_training_mode_is_found_as_torchs_dynamo_exporter_writes_it(kind, trains):
+    """It switches dropout by a constant, and shows batch normalization's mode only in a note on the node."""
+    onnx = pytest.importorskip("onnx")
+    save(Net(lambda c: c.mean(-1)).eval(), "net.onnx", EXAMPLE)
+    model = onnx.load("net.onnx")
+    values = [np.float32(0.5), np.bool(trains)] if kind == "Dropout" else [np.ones(6, np.float32)] * 4
+    more = [onnx.numpy_helper.from_array(np.array(value), f"val_{n}") for n, value in enumerate(values)]
+    node = onnx.helper.make_node(kind, ["inner", *(item.name for item in more)], [model.graph.output[0].name])
+    if kind == "BatchNormalization":
+        operator = f"torch.ops.aten._native_batch_norm_legit_{'functional' if trains else 'no_training'}"
+        node.metadata_props.add(
+            key="pkg.torch.onnx.fx_node", value=f"call_function[target={operator}.default]"
+        )
+    model.graph.node[-1].output[0] = "inner"
+    model.graph.node.append(node)
+    model.graph.initializer.extend(more)
+    onnx.save(model, "net.onnx")
+    with pytest.raises(BackboneError, match="training mode") if trains else nullcontext():
+        assert len(checked("net.onnx", **PIECE)) == 6
 
 
 def test_a_stored_run_is_repeated_with_the_axis_that_it_took():

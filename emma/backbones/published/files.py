@@ -7,7 +7,6 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +29,7 @@ _MEMBERS = {
 """What a zip file is, by the first of these that it holds."""
 _FORMATS = {".onnx": "an ONNX file", ".pt2": "a torch.export file", ".ts": "a TorchScript file"}
 _UNBOUNDED = 2**31
+_ONNX_TYPES = {"tensor(double)": np.float64, "tensor(float16)": np.float16}
 _SCALED_BY_BATCH = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 
 
@@ -43,9 +43,8 @@ def _require_one_input(path: Path, names: Sequence[str]) -> None:
 
 def _named(outputs: Any) -> dict[str, Any]:
     if isinstance(outputs, list | tuple):
-        outputs = (
-            outputs[0] if len(outputs) == 1 else {f"{UNNAMED}{n}": item for n, item in enumerate(outputs)}
-        )
+        numbered = {f"{UNNAMED}{number}": item for number, item in enumerate(outputs)}
+        outputs = outputs[0] if len(outputs) == 1 else numbered
     return dict(outputs) if isinstance(outputs, Mapping) else {UNNAMED: outputs}
 
 
@@ -111,23 +110,24 @@ class _Onnx(_Saved):
         runtime = library("onnxruntime")
         if device.type != "cpu":
             raise BackboneError(f"EMMA runs ONNX files on the CPU only, so leave out --device for {path}.")
-        graph, session = open_onnx(path)
-        # The weights may lie in files beside this one.
-        hashes = [hash_file(path), *graph.initializer_hashes]
-        super().__init__(
-            "onnx-1", hash_parts(hashes + graph.other_hashes), {"onnxruntime": runtime.__version__}
-        )
-        if graph.other_hashes:
+        model, outside, session = _open_onnx(path)
+        weights = list(model.graph.initializer)
+        nodes = [node for part in (model.graph, *model.functions) for node in _nodes(part)]
+        hashes = [hash_file(path), *(hash_bytes(weight.raw_data) for weight in weights)]
+        # Constant nodes and inner graphs may have weights beside the file too.
+        initializers = set(map(id, weights))
+        others = [hash_bytes(tensor.raw_data) for tensor in outside if id(tensor) not in initializers]
+        super().__init__("onnx-1", hash_parts(hashes + others), {"onnxruntime": runtime.__version__})
+        if others:
             self.earlier_pin = lambda: hash_parts(hashes)
-        self.outside_parameters, self._training_sign = graph.parameters, graph.training_sign
+        self.outside_parameters = sum(int(np.prod(weight.dims)) for weight in weights)
+        self._training_sign = _training_sign(nodes, weights)
         _require_one_input(path, [item.name for item in session.get_inputs()])
         (taken,), outputs = session.get_inputs(), session.get_outputs()
         self._session, self._input_name, self._names = session, taken.name, [item.name for item in outputs]
-        self._dtype = {"tensor(double)": np.float64, "tensor(float16)": np.float16}.get(
-            taken.type, np.float32
-        )
+        self._dtype = _ONNX_TYPES.get(taken.type, np.float32)
         self._read_shape(path, _sizes(taken.shape), _sizes(outputs[-1].shape), False, given)
-        if graph.scales_by_batch and self._batches:
+        if self._batches and any(node.op_type in _SCALED_BY_BATCH for node in nodes):
             if self._batches[0] > 1:
                 raise BackboneError(
                     f"{path} is dynamically quantized, so its scales depend on all {self._batches[0]} scenes "
@@ -198,9 +198,8 @@ class _Scripted(_Saved):
     def __init__(self, path: Path, given: Mapping[str, Any], device: torch.device) -> None:
         super().__init__("script-1", hash_file(path), {})
         self.script = torch.jit.load(path, map_location=device)
-        self._method = next(
-            name for name in ("encode_batch", "encode", "forward") if hasattr(self.script, name)
-        )
+        methods = [name for name in ("encode_batch", "encode", "forward") if hasattr(self.script, name)]
+        self._method = methods[0]
         arguments = getattr(self.script, self._method).schema.arguments[1:]
         _require_one_input(path, [item.name for item in arguments if not item.has_default_value()])
         self._batches = None if self._method == "encode" else (1, None)
@@ -243,16 +242,6 @@ def load_file(path: Path, given: Mapping[str, Any], device: torch.device) -> Pin
         return {".onnx": _Onnx, ".pt2": _Exported, ".ts": _Scripted}[found or named](path, given, device)
 
 
-@dataclass(frozen=True)
-class Graph:
-    initializer_hashes: list[str]
-    other_hashes: list[str]
-    """Of the other tensors that lie outside the file, such as those of Constant nodes and inner graphs."""
-    parameters: int
-    training_sign: str | None
-    scales_by_batch: bool
-
-
 def _nodes(graph: Any) -> Iterator[Any]:
     for node in graph.node:
         yield node
@@ -261,12 +250,20 @@ def _nodes(graph: Any) -> Iterator[Any]:
                 yield from _nodes(inner)
 
 
-def _trains(node: Any) -> bool:
-    if node.op_type == "BatchNormalization":
-        return len(node.output) > 1 or any(item.name == "training_mode" and item.i for item in node.attribute)
-    # torch's newer exporter spells the statistics out, and notes which of its operators they came from.
-    notes = (item.value for item in getattr(node, "metadata_props", ()))
-    return any("_native_batch_norm_legit_functional" in note for note in notes)
+def _training_sign(nodes: list[Any], initializers: list[Any]) -> str | None:
+    constants = {tensor.name: tensor for tensor in initializers}
+    constants |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
+    for node in nodes:
+        is_flagged = any(item.name == "training_mode" and item.i for item in node.attribute)
+        # torch's newer exporter may write the node as in evaluation, but notes its operator.
+        notes = " ".join(item.value for item in getattr(node, "metadata_props", ()))
+        has_statistics = node.op_type == "BatchNormalization" and (len(node.output) > 1 or is_flagged)
+        if has_statistics or "_native_batch_norm_legit_functional" in notes:
+            return "its batch normalization uses each batch's statistics"
+        mode = constants.get(node.input[2]) if node.op_type == "Dropout" and len(node.input) > 2 else None
+        if mode is not None and (any(mode.raw_data) or any(mode.int32_data)):
+            return "its dropout is switched on"
+    return None
 
 
 def _without_links(path: Path, beside: set[str], scratch: Path) -> Path:
@@ -281,8 +278,8 @@ def _without_links(path: Path, beside: set[str], scratch: Path) -> Path:
     return scratch / path.name
 
 
-def open_onnx(path: Path) -> tuple[Graph, Any]:
-    """What the graph says, and a session that runs it on one thread of the CPU."""
+def _open_onnx(path: Path) -> tuple[Any, list[Any], Any]:
+    """The model, those of its tensors that lay outside the file, and a session on one thread of the CPU."""
     onnx, runtime = library("onnx"), library("onnxruntime")
     helper, options = onnx.external_data_helper, runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -290,22 +287,10 @@ def open_onnx(path: Path) -> tuple[Graph, Any]:
         model = onnx.load(path, format="protobuf", load_external_data=False)
         outside = list(filter(helper.uses_external_data, helper._get_all_tensors(model)))
         beside = {helper.ExternalDataInfo(tensor).location for tensor in outside}
-        weights = list(model.graph.initializer)
         with tempfile.TemporaryDirectory() as scratch:
             plain = _without_links(path, beside, Path(scratch))
             onnx.load_external_data_for_model(model, str(plain.parent))
             session = runtime.InferenceSession(plain, options, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise BackboneError(f"{path} is not an ONNX file that can be run: {error}") from error
-    nodes = [node for part in (model.graph, *model.functions) for node in _nodes(part)]
-    initializers = set(map(id, weights))
-    graph = Graph(
-        initializer_hashes=[hash_bytes(weight.raw_data) for weight in weights],
-        other_hashes=[hash_bytes(tensor.raw_data) for tensor in outside if id(tensor) not in initializers],
-        parameters=sum(int(np.prod(weight.dims)) for weight in weights),
-        training_sign="its batch normalization uses each batch's statistics"
-        if any(map(_trains, nodes))
-        else None,
-        scales_by_batch=any(node.op_type in _SCALED_BY_BATCH for node in nodes),
-    )
-    return graph, session
+    return model, outside, session
