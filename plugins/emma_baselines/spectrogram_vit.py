@@ -27,16 +27,14 @@ class SpectrogramViT(nn.Module):
         iq = fixed_antennas(iq, iq.shape[1], 1)
         signal = torch.complex(iq[:, :, 0], iq[:, :, 1])
         hop = max(-(-(signal.shape[-1] - _SIDE) // (_SIDE - 1)), 1)
-        frames = functional.pad(signal, (0, _SIDE + hop * (_SIDE - 1) - signal.shape[-1])).unfold(
-            -1, _SIDE, hop
-        )
+        padded = functional.pad(signal, (0, _SIDE + hop * (_SIDE - 1) - signal.shape[-1]))
+        frames = padded.unfold(-1, _SIDE, hop)
         window = torch.hann_window(_SIDE, device=iq.device)
         cells = torch.fft.fftshift(torch.fft.fft(frames * window, norm="ortho"), dim=-1)
         power = (cells.real**2 + cells.imag**2).mean(dim=1) + 1e-5
         cross = (cells[:, 1:] * cells[:, :-1].conj()).sum(dim=1) / (power * iq.shape[1])
-        return 2 * torch.stack([(10 * power.log10() + 10) / _RANGE_DB, cross.real, cross.imag], dim=1).clamp(
-            -1, 1
-        )
+        colours = torch.stack([(10 * power.log10() + 10) / _RANGE_DB, cross.real, cross.imag], dim=1)
+        return 2 * colours.clamp(-1, 1)
 
     def encode_batch(self, iq: torch.Tensor) -> torch.Tensor:
         tokens = self.model(pixel_values=self.picture(iq)).last_hidden_state
