@@ -87,7 +87,7 @@ class Backbone:
             self.device = weights[0].device
 
         path = Path(self._checkpoint) if self._checkpoint else None
-        checkpoint, self._weights_hash = path and hash_checkpoint(path), walk.parts["weights"]
+        checkpoint, self._weights_hash = hash_checkpoint(path) if path else None, walk.parts["weights"]
         self._hashes_checkpoint = bool(path and (walk.opaque or not shows_checkpoint))
         if checkpoint and self._hashes_checkpoint:
             parts["weights"] = hash_parts([parts["weights"], checkpoint])

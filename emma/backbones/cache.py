@@ -25,6 +25,8 @@ from emma.metrics.base import Array
 
 _ABOUT = "about.json"
 _OWN_FILES = rf"about\.json|[0-9a-f]{{32}}\.npy|{TEMPORARY_NAME}"
+_OWN_FOLDERS = r"(once-)?[0-9a-f]{32}|once-\w{8}"
+"""Format 1 left `once-` and eight characters behind when it was terminated."""
 _CHECKSUM_BYTES = 32
 
 
@@ -110,9 +112,8 @@ class Embeddings:
                     f"{file} is gone. The cache was cleared, or workers do not share it."
                 ) from error
             inside = (self.rows >= start) & (self.rows < start + len(stored))
-            result[inside] = reduce(
-                stored[self.rows[inside] - start, ..., self.first : self.first + self.width]
-            )
+            columns = slice(self.first, self.first + self.width)
+            result[inside] = reduce(stored[self.rows[inside] - start, ..., columns])
             start += len(stored)
         return result
 
@@ -137,18 +138,12 @@ def _own_files(folder: Path) -> list[Path]:
     if folder.name.startswith("once-"):
         return files
     is_listed = artifacts.listing(folder / "release.json")
-    return [
-        path
-        for path in files
-        if re.fullmatch(_OWN_FILES, name := path.relative_to(folder).as_posix()) or is_listed(name)
-    ]
+    names = {path.relative_to(folder).as_posix(): path for path in files}
+    return [path for name, path in names.items() if re.fullmatch(_OWN_FILES, name) or is_listed(name)]
 
 
 def _folders(parent: Path) -> list[Path]:
-    # Format 1 left `once-` and eight characters behind when it was terminated.
-    return sorted(
-        path for path in parent.glob("*") if re.fullmatch(r"(once-)?[0-9a-f]{32}|once-\w{8}", path.name)
-    )
+    return sorted(path for path in parent.glob("*") if re.fullmatch(_OWN_FOLDERS, path.name))
 
 
 def entries() -> list[dict[str, Any]]:

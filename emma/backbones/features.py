@@ -162,9 +162,8 @@ def grid_layers(output: Any, scene: str) -> dict[str, torch.Tensor]:
     layers = {str(name): as_tensor(value) for name, value in given.items()}
     for name, grid in layers.items():
         if not isinstance(grid, torch.Tensor) or grid.ndim != 3 or not grid.numel():
-            kind = (
-                f"shape {tuple(grid.shape)}" if isinstance(grid, torch.Tensor) else f"a {type(grid).__name__}"
-            )
+            is_tensor = isinstance(grid, torch.Tensor)
+            kind = f"shape {tuple(grid.shape)}" if is_tensor else f"a {type(grid).__name__}"
             raise BackboneError(
                 f"{source_of(scene, name)} gave {kind} from encode_grid. Return (time, frequency, D)."
             )

@@ -122,17 +122,11 @@ class Tracer:
 
     def triangles(self) -> Array:
         """The scene's surfaces in metres, with the shape (triangles, 3 corners, 3 coordinates)."""
-        return np.concatenate(
-            [
-                np.zeros((0, 3, 3)),
-                *(
-                    np.array(mesh.vertex_positions_buffer()).reshape(-1, 3)[
-                        np.array(mesh.faces_buffer()).reshape(-1, 3)
-                    ]
-                    for mesh in self.scene.mi_scene.shapes()
-                ),
-            ]
-        )
+        found = [np.zeros((0, 3, 3))]
+        for mesh in self.scene.mi_scene.shapes():
+            corners = np.array(mesh.vertex_positions_buffer()).reshape(-1, 3)
+            found.append(corners[np.array(mesh.faces_buffer()).reshape(-1, 3)])
+        return np.concatenate(found)
 
     def cast(self, origins_m: Array, directions: Array) -> tuple[Array, Array]:
         """For rays from `origins_m` along unit `directions`, which broadcast to the shape (rays, 3).

@@ -1,4 +1,4 @@
-"""From a kind of site, or a Sionna scene, to a pack."""
+"""From a kind of site, or a Sionna scene, to a pack: placing the mast and transmitters, and tracing."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,6 @@ from emma.parallel import Progress, silent
 from emma.schemas.site import SiteHeader, TraceSettings
 from emma.sites.kinds import KINDS
 from emma.sites.pack import ABSENT_CDB, TURN, Pack, Paths
-from emma.sites.placing import candidates, check_mast, walls_dm
 from emma.sites.tracer import Solution, Tracer
 
 MAX_LOSS_DB = 140
@@ -31,6 +30,12 @@ A pack depends on its batches, so with another size no audit could trace an earl
 """
 
 log = logging.getLogger(__name__)
+_UP = np.array([[0.0, 0.0, 1.0]])
+_DRAWS_PER_POSITION = 100
+_WEDGES = 72
+_THICKEST_WALL_M = 1.0
+_CLEARANCE_M = 0.02
+_MAX_WALLS = 10_000
 
 
 def trace_site(
@@ -122,9 +127,8 @@ def quantized(solution: Solution, count: int) -> Paths:
     chosen = np.argsort(-np.where(padded["direct"], np.inf, size), axis=1, kind="stable")[:, :count]
     order = np.take_along_axis(chosen, np.argsort(-np.take_along_axis(size, chosen, 1), 1, "stable"), 1)
     best = Solution(**{key: np.take_along_axis(array, order, 1) for key, array in padded.items()})
-    gain_cdb = np.rint(2000 * np.log10(np.abs(best.gain).astype(float) + 1e-30)).clip(
-        ABSENT_CDB, -ABSENT_CDB - 1
-    )
+    gain_cdb = np.rint(2000 * np.log10(np.abs(best.gain).astype(float) + 1e-30))
+    gain_cdb = gain_cdb.clip(ABSENT_CDB, -ABSENT_CDB - 1)
     is_there = gain_cdb != ABSENT_CDB
 
     def steps(angle_rad: Array) -> Array:
@@ -138,3 +142,79 @@ def quantized(solution: Solution, count: int) -> Paths:
         steps(best.elevation_rad).astype(np.int16),
         best.direct & is_there,
     )
+
+
+def check_mast(tracer: Tracer, mast_m: Array, settings: TraceSettings) -> None:
+    """Refuse a mast that is walled in."""
+    ways = np.random.default_rng(0).standard_normal((256, 3))
+    ways[:, 2] = abs(ways[:, 2])
+    ways /= np.linalg.norm(ways, axis=1, keepdims=True)
+    (above_m, is_behind), (below_m, _) = tracer.cast(mast_m, ways), tracer.cast(mast_m, -ways)
+    is_enclosed = np.isfinite(above_m).all()
+    where = f"The mast at {','.join(f'{value:g}' for value in mast_m)} is"
+    if min(above_m.min(), below_m.min()) < _CLEARANCE_M or (
+        is_enclosed and (above_m + below_m).min() < _THICKEST_WALL_M
+    ):
+        raise SiteError(f"{where} inside a wall, or touches one. Move it with --mast X,Y,Z.")
+    if is_enclosed and is_behind.all() and not settings.through_walls:
+        # A scene that is one room is meant to be entered. One building of many is an empty shell.
+        span_m = np.ptp(tracer.triangles().reshape(-1, 3), axis=0).max()
+        if (above_m + below_m)[np.isfinite(below_m)].max(initial=0) < span_m / 2:
+            raise SiteError(
+                f"{where} inside the walls of a closed building. Move it with --mast X,Y,Z, or pass "
+                "--through-walls."
+            )
+
+
+def candidates(tracer: Tracer, mast_m: Array, settings: TraceSettings, rng: np.random.Generator) -> Array:
+    """Places for transmitters around the mast, on the lowest surface, in metres of shape (places, 3).
+
+    Any first few are spread as evenly as the site allows over bearings, and over having line of sight or not.
+    """
+    count = _DRAWS_PER_POSITION * settings.positions
+    bearing, distance_m = rng.random(count), rng.uniform(*settings.range_m, count)
+    heights_m = tracer.triangles()[..., 2]
+    depth_m = heights_m.min(initial=0) - 1
+    across = distance_m * np.exp(2j * np.pi * bearing)
+    places = np.column_stack([mast_m[0] + across.real, mast_m[1] + across.imag, np.full(count, depth_m)])
+    # Two rays, because one can slip through the seam between two large triangles.
+    rises_m = [tracer.cast(places + np.array(aside_m), _UP)[0] for aside_m in ((0, 0, 0), (0.02, 0.01, 0))]
+    rise_m = np.minimum(*rises_m) if heights_m.size else np.full(count, -depth_m)
+    places[:, 2] += rise_m + settings.height_m
+    places, bearing = places[np.isfinite(rise_m)].round(2), bearing[np.isfinite(rise_m)]
+    if not len(places):
+        return places
+    # Under a lower roof than the mast's is inside a building or a machine.
+    roof_m = mast_m[2] + tracer.cast(mast_m, _UP)[0][0]
+    is_open = places[:, 2] + tracer.cast(places, _UP)[0] >= roof_m - 0.5
+    length_m = np.linalg.norm(places - mast_m, axis=1)
+    is_seen = tracer.cast(mast_m, (places - mast_m) / length_m[:, None])[0] > length_m
+    keep = is_open | is_seen | settings.through_walls
+    places, is_seen, wedge = places[keep], is_seen[keep], (bearing[keep] * _WEDGES).astype(int)
+    turn = _rank_within(wedge + _WEDGES * is_seen)
+    order = np.argsort(turn, kind="stable")
+    return places[order[np.argsort(_rank_within(is_seen[order]), kind="stable")]]
+
+
+def _rank_within(groups: Array) -> Array:
+    order, rank = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
+    rank[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return rank
+
+
+def walls_dm(triangles_m: Array, mast_m: Array, positions_m: Array) -> list[list[int]]:
+    """Where `triangles_m` cross the middle height of `positions_m`, out to the farthest from `mast_m`.
+
+    Each wall is the x and y of its two ends, in decimetres.
+    """
+    above_m = triangles_m[..., 2] - np.median(positions_m[:, 2])
+    crosses = (above_m > 0) != (np.roll(above_m, -1, axis=1) > 0)
+    start, end = triangles_m[crosses], np.roll(triangles_m, -1, axis=1)[crosses]
+    share = above_m[crosses] / (start[:, 2] - end[:, 2])
+    ends_m = (start + share[:, None] * (end - start))[:, :2].reshape(-1, 2, 2)
+    reach_m = np.abs(positions_m - mast_m)[:, :2].max()
+    is_near = (ends_m.min(axis=1) < mast_m[:2] + reach_m) & (ends_m.max(axis=1) > mast_m[:2] - reach_m)
+    walls = np.rint(10 * ends_m[is_near.all(axis=1)]).astype(int).reshape(-1, 4)
+    # Equally long walls go by their ends, since Mitsuba does not always list its meshes in one order.
+    longest = np.lexsort([*walls.T, -np.abs(walls[:, :2] - walls[:, 2:]).sum(axis=1)])
+    return list(walls[longest[:_MAX_WALLS]].tolist())

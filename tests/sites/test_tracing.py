@@ -8,11 +8,11 @@ import pytest
 
 from emma.errors import SiteError
 from emma.sites import Pack, trace_site
-from emma.sites.geometry import Geometry, Material
-from emma.sites.kinds import CONCRETE, KINDS
-from emma.sites.placing import walls_dm
+from emma.sites.kinds import CONCRETE, KINDS, Geometry, Material
 from emma.sites.tracer import Tracer, sionna
-from emma_scenes.r2.propagation import Link, response
+from emma.sites.tracing import walls_dm
+from emma_scenes.r1.propagation import response
+from emma_scenes.r2.propagation import Link
 from places import COARSE, needs_sionna, site_recipe
 from support import EMMA, TINY, emma, emma_json, shell, write
 

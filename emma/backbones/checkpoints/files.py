@@ -181,21 +181,16 @@ def files_of(path: Path) -> list[Path]:
 
 def may_hold_weights(path: Path) -> list[Path]:
     """A checkpoint's files, without a folder's notes, settings and optimizer."""
-    return [
-        file
-        for file in files_of(path)
-        if not path.is_dir()
-        or not (file.suffix in NOTES or any(map(_NO_WEIGHTS.match, file.relative_to(path).parts)))
-    ]
+    if not path.is_dir():
+        return files_of(path)
+    files = [file for file in files_of(path) if file.suffix not in NOTES]
+    return [file for file in files if not any(map(_NO_WEIGHTS.match, file.relative_to(path).parts))]
 
 
 def weight_files(folder: Path) -> list[str]:
     """The names of the files in `folder` that may each hold a model, with the usual ones first."""
-    names = [
-        file.name
-        for file in sorted(folder.iterdir())
-        if file.name.endswith(_WEIGHTS) and not _NO_WEIGHTS.match(file.name) and not _SHARD.search(file.name)
-    ]
+    names = [file.name for file in sorted(folder.iterdir()) if file.name.endswith(_WEIGHTS)]
+    names = [name for name in names if not _NO_WEIGHTS.match(name) and not _SHARD.search(name)]
     return [*(name for name in USUAL_FILES if name in names), *(n for n in names if n not in USUAL_FILES)]
 
 

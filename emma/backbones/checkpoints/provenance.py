@@ -290,9 +290,9 @@ class Comparison:
 
 
 def _is_continuous(dtype: Any) -> bool:
-    return bool(
-        dtype.is_floating_point or dtype.is_complex if isinstance(dtype, torch.dtype) else dtype.kind in "fc"
-    )
+    if isinstance(dtype, torch.dtype):
+        return dtype.is_floating_point or dtype.is_complex
+    return dtype.kind in "fc"
 
 
 def _has_arrays(path: Path) -> bool:
@@ -310,10 +310,9 @@ def _altered(values: torch.Tensor) -> torch.Tensor:
 
 def _save_altered(path: Path, target: Path) -> None:
     if is_safetensors(path):
+        altered = {key: _altered(value) for key, value in read_file(path).items()}
         with safe_open(path, "pt") as file:
-            save_file(
-                {key: _altered(value) for key, value in read_file(path).items()}, target, file.metadata()
-            )
+            save_file(altered, target, file.metadata())
         return
     # The copy is changed in place, since the objects beside its tensors could not be saved again.
     with torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):

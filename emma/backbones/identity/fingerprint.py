@@ -216,12 +216,8 @@ class Walk:
         self.modules.append(module)
         hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
         # weight_norm, spectral_norm and pruning derive an attribute from other weights before each call.
-        derived = {
-            getattr(hook, key, None)
-            for hook in hooks
-            for key in ("name", "_tensor_name")
-            if type(hook).__module__.startswith("torch.nn.utils")
-        }
+        deriving = [hook for hook in hooks if type(hook).__module__.startswith("torch.nn.utils")]
+        derived = {getattr(hook, key, None) for hook in deriving for key in ("name", "_tensor_name")}
         yield "class", type(module)
         yield from sorted(module._parameters.items())
         yield from sorted(module._buffers.items())
@@ -250,9 +246,7 @@ class Walk:
         codes, bytecode = [function.__code__], []
         for code in codes:
             codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-            constants = [
-                constant for constant in code.co_consts if isinstance(constant, (*PLAIN, str, tuple))
-            ]
+            constants = [item for item in code.co_consts if isinstance(item, (*PLAIN, str, tuple))]
             self.texts.update(constant for constant in constants if isinstance(constant, str))
             bytecode.append(code.co_code + self._spelled([constants, code.co_names]).encode())
         self._local += bytecode
@@ -279,9 +273,8 @@ class BaselineWalk(Walk):
     def __init__(self, model: object, revision: str, checkpoint: str | None = None) -> None:
         super().__init__(model, checkpoint)
         self._names.append(revision)
-        self.code.hashes = {
-            file: text for file, text in self.code.hashes.items() if not is_shipped_file(file)
-        }
+        for file in list(filter(is_shipped_file, self.code.hashes)):
+            del self.code.hashes[file]
 
     def _class(self, kind: type) -> Parts:
         if not is_shipped(kind.__module__):

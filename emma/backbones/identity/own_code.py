@@ -147,11 +147,8 @@ def _files(dotted: str) -> Iterator[tuple[str, Path]]:
     for part in rest:
         name, folders = f"{name}.{part}", [folder / part for folder in folders]
         for folder in folders:
-            yield from (
-                (name, path)
-                for path in (folder / "__init__.py", folder.with_name(f"{part}.py"))
-                if path.is_file()
-            )
+            paths = folder / "__init__.py", folder.with_name(f"{part}.py")
+            yield from ((name, path) for path in paths if path.is_file())
 
 
 def _is_shared(name: str, module: ModuleType | None) -> bool:
@@ -182,16 +179,10 @@ class ModelFolder:
     def _provided(self) -> dict[str, ModuleType]:
         """The loaded modules whose names a file or package in this model's folders has."""
         paths = [path for folder in self._folders for path in Path(folder).glob("*")]
-        tops = {
-            path.stem
-            for path in paths
-            if path.suffix == ".py" or (not path.suffix and any(path.glob("*.py")))
-        }
-        return {
-            name: module
-            for name, module in sys.modules.copy().items()
-            if (top := name.partition(".")[0]) in tops and not _is_shared(top, sys.modules.get(top))
-        }
+        packages = [path for path in paths if not path.suffix and any(path.glob("*.py"))]
+        tops = {path.stem for path in paths if path.suffix == ".py"} | {path.stem for path in packages}
+        tops = {top for top in tops if not _is_shared(top, sys.modules.get(top))}
+        return {name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in tops}
 
     @contextmanager
     def active(self) -> Iterator[None]:

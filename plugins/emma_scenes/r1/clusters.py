@@ -14,7 +14,7 @@ Moments = tuple[float, float]
 """Mean and standard deviation."""
 
 _HALL_M = (120.0, 60.0, 10.0)
-# Tables 7.5-2 and 7.5-4, by the number of clusters.
+# Tables 7.5-2 and 7.5-4: the divisors of the clusters' angles without line of sight, by their number.
 _AZIMUTH_SCALE = {10: 1.090, 11: 1.123, 12: 1.146, 15: 1.211, 19: 1.273, 20: 1.289, 25: 1.358}
 _ZENITH_SCALE = {10: 0.957, 11: 1.031, 12: 1.104, 15: 1.1088, 19: 1.184, 20: 1.178, 25: 1.282}
 RAYS = 20
@@ -50,16 +50,6 @@ class Scenario:
     cluster_azimuth_spread_deg: float
     cluster_zenith_spread_deg: float
 
-    @property
-    def azimuth_scale(self) -> float:
-        """The divisor of cluster azimuths for this many clusters without line of sight (Table 7.5-2)."""
-        return _AZIMUTH_SCALE[self.clusters]
-
-    @property
-    def zenith_scale(self) -> float:
-        """The divisor of cluster zenith angles for this many clusters without line of sight (Table 7.5-4)."""
-        return _ZENITH_SCALE[self.clusters]
-
 
 @lru_cache(maxsize=256)
 def large_scale_model(scenario: Scenario) -> tuple[Array, Array]:
@@ -70,14 +60,8 @@ def large_scale_model(scenario: Scenario) -> tuple[Array, Array]:
     """
     correlation = np.eye(4)
     correlation[np.tril_indices(4, -1)] = scenario.correlations
-    moments = np.array(
-        [
-            scenario.log_delay_spread_s,
-            scenario.log_azimuth_spread_deg,
-            scenario.log_zenith_spread_deg,
-            scenario.k_factor_db,
-        ]
-    )
+    angles = scenario.log_azimuth_spread_deg, scenario.log_zenith_spread_deg
+    moments = np.array([scenario.log_delay_spread_s, *angles, scenario.k_factor_db])
     return moments[:, 0].round(9), (moments[:, 1:] * np.linalg.cholesky(correlation)).round(9)
 
 
@@ -182,7 +166,7 @@ def draw_rays(rng: Rng, environment: Environment, los: bool, carrier_hz: float, 
     powers = [math.exp(delay * decay - z * shadow) for delay, z in zip(delays, shadowing, strict=True)]
     order = sorted(range(table.clusters), key=powers.__getitem__, reverse=True)
 
-    azimuth_scale, zenith_scale, direct = table.azimuth_scale, table.zenith_scale, 0.0
+    azimuth_scale, zenith_scale, direct = _AZIMUTH_SCALE[table.clusters], _ZENITH_SCALE[table.clusters], 0.0
     if los:
         # The standard's cubic fits turn over for a very low K; the bound keeps their signs.
         k = max(k_db, -15.0)

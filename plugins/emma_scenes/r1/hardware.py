@@ -15,6 +15,7 @@ _SALEH = (1.1517, 4.0033, 9.1040)
 """Saleh's fit to a measured amplifier: beta of AM/AM, then alpha and beta of AM/PM."""
 _LOOP_BANDWIDTH_HZ = 100e3
 TRANSMITTER_TRAITS = 9
+TRANSMITTERS_STREAM, DRIFT_STREAM, RECEIVERS_STREAM = range(3)
 
 
 def unit_stream(*identity: int) -> Rng:
@@ -69,16 +70,26 @@ class Transmitter:
         gain, skew, offset, jitter, leakage, leakage_turn, *amplifier = traits.tolist()
         # With unit input power, the amplifier runs `back_off_db` below the input that saturates it.
         drive = 10 ** (-config.back_off_db / 10) / _SALEH[0]
+        factors = [1 + config.amplifier_spread * trait for trait in amplifier]
         return cls(
             round(gain * config.iq_gain_db, 4),
             round(skew * config.iq_phase_deg, 4),
             round(offset * config.oscillator_ppm, 4),
             max(_between(config.phase_noise_deg, jitter), 0),
             cmath.rect(10 ** (_between(config.leakage_dbc, leakage) / 20), math.pi * leakage_turn),
-            tuple(
-                drive * c * (1 + config.amplifier_spread * t) for c, t in zip(_SALEH, amplifier, strict=True)
-            ),
+            tuple(drive * c * factor for c, factor in zip(_SALEH, factors, strict=True)),
         )
+
+    @classmethod
+    def drawn(cls, config: Transmitters, rng: Rng) -> "Transmitter":
+        return cls.from_traits(config, 2 * rng.random(TRANSMITTER_TRAITS) - 1)
+
+    @classmethod
+    def numbered(cls, config: Transmitters, unit: int, *session: int) -> "Transmitter":
+        """A numbered unit is the same one everywhere, and drifts a little from one `session` to the next."""
+        traits = unit_stream(TRANSMITTERS_STREAM, config.seed, unit).uniform(-1, 1, TRANSMITTER_TRAITS)
+        drift = unit_stream(DRIFT_STREAM, config.seed, unit, *session).standard_normal(TRANSMITTER_TRAITS)
+        return cls.from_traits(config, traits + config.drift * drift)
 
     def send(self, baseband: Array, duty: float, phase_turns: Array) -> Array:
         """The complex `baseband` after the quadrature modulator, the oscillator and the amplifier.

@@ -80,6 +80,15 @@ def powers_of(base: Array, count: int) -> Array:
     return steps.cumprod(axis=0, out=steps)
 
 
+def response(taps: Array, delays_samples: Array, length: int) -> Array:
+    """The frequency response of `taps` with these `delays_samples`, on the bins of an FFT of `length`."""
+    # Each path's response is the outer product of a coarse and a fine grid of frequencies.
+    slope = delays_samples * (-2j * math.pi / length)
+    half = powers_of(np.exp(slope * BLOCK), length // BLOCK // 2 + 1)
+    coarse = taps[:, None, :] * np.concatenate([half[:-1], half[:0:-1].conj()])
+    return (coarse.reshape(-1, len(slope)) @ powers_of(np.exp(slope), BLOCK).T).reshape(len(taps), length)
+
+
 def _allowance(order: int) -> float:
     return _DOPPLER_ERROR_POWER * (2 * order + 1) * math.factorial(order) ** 2
 
@@ -115,17 +124,12 @@ class Channel:
         normalized: it carries a factor of `len(signal)`.
         """
         length, samples = len(signal), window.stop - window.start
-        # Each tap's response is the outer product of a coarse and a fine grid of frequencies.
-        slope = self.delays_samples * (-2j * np.pi / length)
-        fine = powers_of(np.exp(slope), BLOCK).T
-        half = powers_of(np.exp(slope * BLOCK), length // BLOCK // 2 + 1)
-        coarse = np.concatenate([half[:-1], half[:0:-1].conj()])
         spectrum = fft.fft(signal)
 
         def through(taps: Array) -> Array:
-            response = ((taps[:, None, :] * coarse).reshape(-1, len(slope)) @ fine).reshape(len(taps), length)
-            response *= spectrum
-            return fft.ifft(response, overwrite_x=True, norm="forward")[:, window]
+            arrival = response(taps, self.delays_samples, length)
+            arrival *= spectrum
+            return fft.ifft(arrival, overwrite_x=True, norm="forward")[:, window]
 
         received = through(self.terms[-1])
         for term in self.terms[-2::-1]:
@@ -189,10 +193,8 @@ def cautions(config: SceneConfig) -> Iterator[str]:
             f"at this sample rate, long echoes wrap round to the start of the scene in up to {share:.0%} of "
             "an environment's scenes. Raise samples, or lower sample_rate_hz."
         )
-    rate = config.sample_rate_hz
-    widest_hz = max(
-        LINK_BANDWIDTH_HZ.get(name, config.bandwidth[1] * rate) for name in _names(config.waveforms)
-    )
+    plain_hz = config.bandwidth[1] * config.sample_rate_hz
+    widest_hz = max(LINK_BANDWIDTH_HZ.get(name, plain_hz) for name in _names(config.waveforms))
     if widest_hz > min(config.carriers_hz) / 4:
         yield (
             f"a signal {widest_hz / 1e6:g} MHz wide on a carrier of {min(config.carriers_hz) / 1e6:g} MHz "

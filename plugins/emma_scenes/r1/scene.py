@@ -15,14 +15,13 @@ from emma.schemas.recipe import ArraySpec
 from emma_scenes.r1.clusters import Rays, draw_rays
 from emma_scenes.r1.config import LINK_BANDWIDTH_HZ, SceneConfig
 from emma_scenes.r1.dsp import Rng, add_noise, chosen_name, draw, mean_square, pick, ramp
-from emma_scenes.r1.hardware import TRANSMITTER_TRAITS, Receiver, Transmitter, phase_noise, unit_stream
+from emma_scenes.r1.hardware import RECEIVERS_STREAM, Receiver, Transmitter, phase_noise, unit_stream
 from emma_scenes.r1.propagation import Antennas, Channel, beam_labels, directions, millimetre_taps, window_for
 from emma_scenes.r1.text import describe
 from emma_scenes.r1.waveforms import SYNTHESIZERS, Baseband, Request, class_labels
 
 _LIGHT_MPS = 299_792_458
 USABLE_BAND = 0.9
-TRANSMITTERS_STREAM, DRIFT_STREAM, RECEIVERS_STREAM = range(3)
 _BLOCK_SAMPLES = 1 << 17
 
 
@@ -90,10 +89,8 @@ class Planner:
         config = self.config
         environment, carrier_hz = pick(rng, config.environments), pick(rng, config.carriers_hz)
         speed_mps, heading_rad = draw(rng, config.speed_mps), draw(rng, (-math.pi, math.pi))
-        index, session = (
-            int(rng.random() * config.receivers.count),
-            int(rng.random() * config.receivers.sessions),
-        )
+        index = int(rng.random() * config.receivers.count)
+        session = int(rng.random() * config.receivers.sessions)
         if config.receivers.count:
             receiver = self._known_receiver(index)
         else:
@@ -112,26 +109,18 @@ class Planner:
         levels_db = sorted((draw(rng, config.snr_db, 2) for _ in range(count)), reverse=True)
         choices, slots = rng.permutation(len(config.waveforms)), rng.permutation(most).tolist()
         edges = [USABLE_BAND * (slot / most - 0.5) for slot in range(most + 1)]
-        return [
-            self._emitter(
-                setting,
-                chosen_name(rng, config.waveforms[choice]),
-                snr_db,
-                edges[slot : slot + 2],
-                is_target=True,
-            )
-            for snr_db, choice, slot in zip(levels_db, choices, slots, strict=False)
-        ]
+        targets = []
+        for snr_db, choice, slot in zip(levels_db, choices, slots, strict=False):
+            waveform = chosen_name(rng, config.waveforms[choice])
+            targets.append(self._emitter(setting, waveform, snr_db, edges[slot : slot + 2], is_target=True))
+        return targets
 
     def _transmitter(self, setting: Setting, is_target: bool) -> tuple[str | None, Transmitter]:
         config = self.config.transmitters
         if not (config.count and is_target):
-            return None, Transmitter.from_traits(config, 2 * setting.rng.random(TRANSMITTER_TRAITS) - 1)
+            return None, Transmitter.drawn(config, setting.rng)
         index = int(setting.rng.random() * config.count)
-        traits = unit_stream(TRANSMITTERS_STREAM, config.seed, index).uniform(-1, 1, TRANSMITTER_TRAITS)
-        session = unit_stream(DRIFT_STREAM, config.seed, index, setting.receiver_index, setting.session)
-        traits += config.drift * session.standard_normal(TRANSMITTER_TRAITS)
-        return f"tx{index:02d}", Transmitter.from_traits(config, traits)
+        return f"tx{index:02d}", Transmitter.numbered(config, index, setting.receiver_index, setting.session)
 
     def _emitter(
         self, setting: Setting, waveform: str, snr_db: float, slot: list[float] | None, is_target: bool
@@ -142,18 +131,16 @@ class Planner:
         length, window = window_for(config.samples, rays, rate)
 
         bandwidth = draw_bandwidth(rng, waveform, config)
-        request = Request(
-            rng, length, window, rate, bandwidth, draw(rng, config.roll_off), config.preamble and is_target
-        )
+        roll_off = draw(rng, config.roll_off)
+        request = Request(rng, length, window, rate, bandwidth, roll_off, config.preamble and is_target)
         if slot:
             tuning = draw(rng, (slot[0] + bandwidth / 2, slot[1] - bandwidth / 2), 6)
         else:
             tuning = draw(rng, tuning_range(config, bandwidth), 6)
 
         name, transmitter = self._transmitter(setting, is_target)
-        error_hz = round(
-            (transmitter.oscillator_ppm - setting.receiver.oscillator_ppm) * 1e-6 * setting.carrier_hz, 1
-        )
+        error_ppm = transmitter.oscillator_ppm - setting.receiver.oscillator_ppm
+        error_hz = round(error_ppm * 1e-6 * setting.carrier_hz, 1)
 
         towards = directions(rays)
         gains = self._antennas.ray_gains(rng, rays.power, towards) * setting.receiver.calibration[:, None]
@@ -207,15 +194,14 @@ class Synthesizer:
 
     def _render(self, plan: Plan, basebands: list[Baseband]) -> Scene:
         config, setting, rng = self.config, plan.setting, plan.setting.rng
-        jitter_turns = phase_noise(
-            rng, setting.receiver.phase_noise_deg, config.samples, config.sample_rate_hz
-        )
+        receiver = setting.receiver
+        jitter_turns = phase_noise(rng, receiver.phase_noise_deg, config.samples, config.sample_rate_hz)
         pairs = list(zip(plan.targets + plan.interferers, basebands, strict=True))
         parts, *others = (_arrival(emitter, baseband, jitter_turns) for emitter, baseband in pairs)
         for arrival in others:
             parts += arrival
         add_noise(rng, parts)
-        iq, level_dbfs = setting.receiver.digitize(rng, parts, config.adc)
+        iq, level_dbfs = receiver.digitize(rng, parts, config.adc)
 
         records = [emitter.record | baseband.parameters for emitter, baseband in pairs]
         emitters, interferers = records[: len(plan.targets)], records[len(plan.targets) :]
@@ -253,9 +239,8 @@ def _arrival(emitter: Emitter, baseband: Baseband, receiver_jitter_turns: Array)
     )
     phase_turns[request.window] -= receiver_jitter_turns
     phase_turns += ramp(request.length) * emitter.offset
-    received = emitter.channel.apply(
-        transmitter.send(baseband.samples, baseband.duty, phase_turns), request.window
-    )
+    sent = transmitter.send(baseband.samples, baseband.duty, phase_turns)
+    received = emitter.channel.apply(sent, request.window)
     # Scaling by the power that really arrived, fading included, is what makes the SNR label true.
     parts = received.view(np.float64)
     parts *= math.sqrt(10 ** (emitter.record["snr_db"] / 10) / mean_square(parts))

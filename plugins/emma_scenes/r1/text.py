@@ -35,11 +35,10 @@ def _attributes(emitter: dict[str, Any], config: SceneConfig) -> dict[str, str]:
     """The thresholds halve or trisect the recipe's ranges, so that the values are equally common."""
     low, high = config.aoa_deg
     third = min(int(3 * (emitter["aoa_deg"] - low) / (high - low)), 2) if high > low else 1
+    is_wide = emitter["bandwidth_hz"] > sum(config.bandwidth) / 2 * config.sample_rate_hz
     return {
         "modulation": emitter["modulation"],
-        "bandwidth": "wide"
-        if emitter["bandwidth_hz"] > sum(config.bandwidth) / 2 * config.sample_rate_hz
-        else "narrow",
+        "bandwidth": "wide" if is_wide else "narrow",
         "direction": ("right", "ahead", "left")[third],
         "strength": "strong" if emitter["snr_db"] > sum(config.snr_db) / 2 else "weak",
     }
@@ -67,12 +66,10 @@ def _questions(
 
     asked = chosen_name(rng, pick(rng, config.waveforms))
     present = any(emitter["modulation"] == asked for emitter in emitters)
+    side = stronger("frequency_offset_hz", "above", "below")
     comparisons = [
         (("is there more power on the left or on the right?",), stronger("aoa_deg", "left", "right")),
-        (
-            ("is there more power above or below the carrier?",),
-            stronger("frequency_offset_hz", "above", "below"),
-        ),
+        (("is there more power above or below the carrier?",), side),
     ]
     attributes = [
         (("which modulation does the strongest signal use?",), described[0]["modulation"]),

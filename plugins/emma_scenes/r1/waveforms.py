@@ -94,10 +94,8 @@ def shape_pulses(symbols: Array, length: int, roll_off: float, delay_samples: fl
     bins = np.fft.fft(symbols)
     spectrum = np.zeros(length, np.complex128)
     upper, lower = min(edge + 1, count), response[edge:0:-1].conj()
-    spectrum[:upper], spectrum[length - edge :] = (
-        bins[:upper] * response[:upper],
-        bins[count - edge :] * lower,
-    )
+    spectrum[:upper] = bins[:upper] * response[:upper]
+    spectrum[length - edge :] = bins[count - edge :] * lower
     return fft.ifft(spectrum, overwrite_x=True)
 
 
@@ -120,9 +118,8 @@ def linear(name: str, request: Request) -> Baseband:
         symbols[:first] = 0
         symbols[first : first + len(PREAMBLE)] = PREAMBLE[: max(count - first, 0)]
         parameters["burst_start"] = round(first * period + parameters["timing"] - window.start, 3)
-    return Baseband(
-        shape_pulses(symbols, request.length, request.roll_off, parameters["timing"]), parameters, indices
-    )
+    samples = shape_pulses(symbols, request.length, request.roll_off, parameters["timing"])
+    return Baseband(samples, parameters, indices)
 
 
 def _symbol_clock(request: Request, period: float) -> tuple[Array, Array, float]:
@@ -148,9 +145,8 @@ def fsk(
     """
     period = round(1 / rate, 6)
     number, _, timing = _symbol_clock(request, period)
-    symbols = (
-        choices(request.rng, levels, number[-1] + 1) if data is None else np.resize(data, number[-1] + 1)
-    )
+    count = number[-1] + 1
+    symbols = choices(request.rng, levels, count) if data is None else np.resize(data, count)
     message = (2.0 * symbols - (levels - 1))[number]
     if bt:
         sigma = period * math.sqrt(math.log(2)) / (2 * math.pi * bt)
@@ -193,12 +189,9 @@ def _ofdm(request: Request) -> Baseband:
     prefix = max(size >> int(2 + 2 * rng.random()), 1)
     count, skip = request.length // (size + prefix) + 2, int(rng.random() * (size + prefix))
     symbols = choices(rng, 4, (count, carriers))
-    samples = ofdm_symbols(CONSTELLATIONS["qpsk"][symbols], size, [prefix] * count)[
-        skip : skip + request.length
-    ]
-    return Baseband(
-        samples, {"fft_size": size, "prefix": prefix, "carriers": carriers, "timing": -skip}, symbols
-    )
+    samples = ofdm_symbols(CONSTELLATIONS["qpsk"][symbols], size, [prefix] * count)
+    parameters = {"fft_size": size, "prefix": prefix, "carriers": carriers, "timing": -skip}
+    return Baseband(samples[skip : skip + request.length], parameters, symbols)
 
 
 def chirp_symbols(request: Request, bandwidth: float, spreading: int) -> Baseband:
@@ -279,11 +272,8 @@ class Link:
         part = self.build(replace(request, length=last - first, window=slice(first - start, last - start)))
         samples = np.zeros(request.length, np.complex128)
         samples[first:last] = part.samples
-        return Baseband(
-            samples,
-            {"burst_start": start - window.start, "burst_samples": burst},
-            duty=(last - first) / request.length,
-        )
+        parameters = {"burst_start": start - window.start, "burst_samples": burst}
+        return Baseband(samples, parameters, duty=(last - first) / request.length)
 
 
 def _qpsk_grid(request: Request, symbols: int, carriers: int) -> Array:

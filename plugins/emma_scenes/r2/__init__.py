@@ -3,15 +3,14 @@
 Its bytes are frozen, and so is all of this package, with what it imports from r1.
 """
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from emma.datasets.generator import KnownScene, Scene
+from emma.datasets.generator import Scene
 from emma.errors import RecipeError
 from emma.primitives import Split
-from emma.schemas.recipe import ArraySpec, RfgenRecipe
+from emma.schemas.recipe import RfgenRecipe
 from emma.schemas.site import SitePin
 from emma_scenes.r1 import Revision1
 from emma_scenes.r1.config import SceneConfig

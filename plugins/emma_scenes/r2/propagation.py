@@ -11,7 +11,6 @@ from emma.metrics.base import Array
 from emma.sites.pack import ABSENT_CDB, TURN, Paths
 from emma_scenes.r1.dsp import Rng, add_noise, draw, phasor
 from emma_scenes.r1.hardware import Receiver
-from emma_scenes.r1.propagation import BLOCK, powers_of
 from emma_scenes.r2.config import SiteConfig, SiteReceivers
 
 _CLOCK_ERROR = 0.015
@@ -22,9 +21,8 @@ _LOAD_OHMS = 50
 
 def arrival_deg(paths: Paths, heading_turns: float) -> tuple[Array, Array]:
     """The azimuth from broadside and elevation of `paths`, at an array facing `heading_turns` from x."""
-    return (paths.azimuth * (360 / TURN) + (180 - 360 * heading_turns)) % 360 - 180, paths.elevation * (
-        360 / TURN
-    )
+    azimuth_deg = (paths.azimuth * (360 / TURN) + (180 - 360 * heading_turns)) % 360 - 180
+    return azimuth_deg, paths.elevation * (360 / TURN)
 
 
 def heard_db(paths: Paths, heading_turns: float, element: str) -> Array:
@@ -67,15 +65,6 @@ class Link:
         return np.exp((2j * math.pi) * (positions_wavelengths @ self.towards)) * self.gains
 
 
-def response(taps: Array, delays_samples: Array, length: int) -> Array:
-    """The frequency response of `taps` with these `delays_samples`, on the bins of an FFT of `length`."""
-    # Each path's response is the outer product of a coarse and a fine grid of frequencies.
-    slope = delays_samples * (-2j * math.pi / length)
-    half = powers_of(np.exp(slope * BLOCK), length // BLOCK // 2 + 1)
-    coarse = taps[:, None, :] * np.concatenate([half[:-1], half[:0:-1].conj()])
-    return (coarse.reshape(-1, len(slope)) @ powers_of(np.exp(slope), BLOCK).T).reshape(len(taps), length)
-
-
 @lru_cache(maxsize=16)
 def _axes(length: int) -> tuple[Array, Array]:
     """Time from the middle in samples, and j times each bin's angular frequency."""
@@ -105,9 +94,8 @@ def clocked_spectrum(signal: Array, error_ppm: float) -> Array:
 def mutual_impedance(distance_wavelengths: Array) -> Array:
     """In ohms, between thin half-wave dipoles that stand side by side at `distance_wavelengths`."""
     diagonal = np.hypot(distance_wavelengths, 0.5)
-    sines, cosines = special.sici(
-        2 * np.pi * np.array([distance_wavelengths, diagonal + 0.5, diagonal - 0.5])
-    )
+    lengths = np.array([distance_wavelengths, diagonal + 0.5, diagonal - 0.5])
+    sines, cosines = special.sici(2 * np.pi * lengths)
     return 30 * np.tensordot([2, -1, -1], cosines - 1j * sines, 1)
 
 
@@ -154,9 +142,8 @@ class SiteReceiver:
         own, antennas = config.receivers, len(positions_wavelengths)
         converter = Receiver.drawn(own, rng, antennas)
         if own.ideal:
-            return cls(
-                converter, np.eye(antennas), np.ones((1, 1)), np.zeros(0, int), np.zeros((antennas, 0))
-            )
+            no_spurs = np.zeros(0, int), np.zeros((antennas, 0))
+            return cls(converter, np.eye(antennas), np.ones((1, 1)), *no_spurs)
         floor = 10 ** (own.noise_mismatch_db * (2 * rng.random((antennas, 1)) - 1) / 20)
         reflections = own.load_reflection * rng.random(antennas) * phasor(2 * np.pi * rng.random(antennas))
         matrix = coupling(positions_wavelengths, reflections) if own.coupling else np.eye(antennas)

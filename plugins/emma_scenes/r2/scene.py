@@ -13,11 +13,9 @@ from emma.primitives import Split
 from emma.schemas.recipe import RfgenRecipe
 from emma.schemas.site import SitePin
 from emma_scenes.r1.dsp import Rng, chosen_name, draw, mean_power, mean_square, pick, ramp
-from emma_scenes.r1.hardware import TRANSMITTER_TRAITS, Transmitter, phase_noise, unit_stream
-from emma_scenes.r1.propagation import beam_labels
+from emma_scenes.r1.hardware import Transmitter, phase_noise
+from emma_scenes.r1.propagation import beam_labels, response
 from emma_scenes.r1.scene import (
-    DRIFT_STREAM,
-    TRANSMITTERS_STREAM,
     USABLE_BAND,
     draw_bandwidth,
     in_blocks,
@@ -27,7 +25,7 @@ from emma_scenes.r1.scene import (
 from emma_scenes.r1.text import describe
 from emma_scenes.r1.waveforms import SYNTHESIZERS, Baseband, Request, class_labels
 from emma_scenes.r2.config import SiteConfig
-from emma_scenes.r2.propagation import Link, clocked_spectrum, response
+from emma_scenes.r2.propagation import Link, clocked_spectrum
 from emma_scenes.r2.site import DAYS, Site, load_sites
 
 _KEPT = 16
@@ -64,6 +62,9 @@ class Plan:
     targets: list[Emitter] = field(default_factory=list)
     residents: list[Emitter] = field(default_factory=list)
 
+    def basebands(self) -> list[Baseband]:
+        return [SYNTHESIZERS[item.record["waveform"]](item.request) for item in self.targets + self.residents]
+
 
 def plan_scene(config: SiteConfig, sites: Sequence[Site], seed: int) -> Plan:
     """The plan that `seed` gives under `config`, at one of `sites`."""
@@ -82,11 +83,8 @@ def plan_scene(config: SiteConfig, sites: Sequence[Site], seed: int) -> Plan:
     for resident in plan.site.residents:
         if rng.random() < resident.occupancy:
             record = plan.site.resident_record(resident, plan.carrier_hz, plan.sector)
-            plan.residents.append(
-                _emitter(
-                    plan, resident.waveform, resident.bandwidth, resident.tuning, resident.transmitter, record
-                )
-            )
+            own = resident.waveform, resident.bandwidth, resident.tuning, resident.transmitter
+            plan.residents.append(_emitter(plan, *own, record))
     return plan
 
 
@@ -106,7 +104,11 @@ def _add_target(plan: Plan, choice: Any, snr_db: float, slot_centre: float | Non
         spot = site.coverage[plan.carrier_hz].draw(rng, plan.sector if plan.targets else None)
     plan.sector, record = spot.sector, class_labels(waveform) | site.record_of(unit, spot, snr_db)
     del record["waveform"]  # It is stored further on, where residents have it too.
-    emitter = _emitter(plan, waveform, bandwidth, draw(rng, (low, high), 6), _transmitter(plan, unit), record)
+    tuning, units = draw(rng, (low, high), 6), config.transmitters
+    transmitter = (
+        Transmitter.numbered(units, unit, plan.day) if units.count else Transmitter.drawn(units, rng)
+    )
+    emitter = _emitter(plan, waveform, bandwidth, tuning, transmitter, record)
     gains = emitter.link.gains
     if config.places:
         gains = _faded(gains, site.stream(DAYS, spot.position, plan.day), config.places.day_k_db)
@@ -121,16 +123,6 @@ def _faded(gains: Array, rng: Rng, k_db: float) -> Array:
     return gains * (math.sqrt(1 - scattered) + change)
 
 
-def _transmitter(plan: Plan, unit: int) -> Transmitter:
-    """A numbered unit is the same one at every site, and drifts a little from day to day."""
-    config = plan.config.transmitters
-    if not config.count:
-        return Transmitter.from_traits(config, 2 * plan.rng.random(TRANSMITTER_TRAITS) - 1)
-    traits = unit_stream(TRANSMITTERS_STREAM, config.seed, unit).uniform(-1, 1, TRANSMITTER_TRAITS)
-    drift = unit_stream(DRIFT_STREAM, config.seed, unit, plan.day).standard_normal(TRANSMITTER_TRAITS)
-    return Transmitter.from_traits(config, traits + config.drift * drift)
-
-
 def _emitter(
     plan: Plan,
     waveform: str,
@@ -141,15 +133,10 @@ def _emitter(
 ) -> Emitter:
     config, site, rate = plan.config, plan.site, plan.config.sample_rate_hz
     has_preamble = config.preamble and "family" in record
-    request = Request(
-        plan.rng, site.length, site.window, rate, bandwidth, draw(plan.rng, config.roll_off), has_preamble
-    )
-    # One reference drives a radio's oscillator and its sample clock.
-    error_ppm = round(transmitter.oscillator_ppm - site.receiver.converter.oscillator_ppm, 4)
-    error_hz = round(error_ppm * 1e-6 * plan.carrier_hz, 1)
-    link = Link.of(
-        site.paths[plan.carrier_hz][record["position"]], plan.sector / config.sectors, config.element
-    )
+    roll_off = draw(plan.rng, config.roll_off)
+    request = Request(plan.rng, site.length, site.window, rate, bandwidth, roll_off, has_preamble)
+    error_ppm, error_hz = site.clock_error(transmitter, plan.carrier_hz)
+    link = site.link(site.paths[plan.carrier_hz][record["position"]], plan.sector)
     record = record | {
         "waveform": waveform,
         "bandwidth_hz": round(bandwidth * rate, 1),
@@ -169,13 +156,7 @@ class Synthesizer:
     def scenes(self, seeds: Sequence[int]) -> Iterator[Scene]:
         for block in in_blocks(seeds, self.config.samples):
             plans = [plan_scene(self.config, self.sites, seed) for seed in block]
-            basebands = [
-                [
-                    SYNTHESIZERS[item.record["waveform"]](item.request)
-                    for item in plan.targets + plan.residents
-                ]
-                for plan in plans
-            ]
+            basebands = [plan.basebands() for plan in plans]
             yield from [self._render(*parts) for parts in zip(plans, basebands, strict=True)]
 
     def _render(self, plan: Plan, basebands: list[Baseband]) -> Scene:
@@ -201,9 +182,8 @@ class Synthesizer:
         phase_turns[site.window] -= jitter_turns
         phase_turns += ramp(site.length) * emitter.offset
         sent = emitter.transmitter.send(baseband.samples, baseband.duty, phase_turns)
-        arrival = response(
-            site.receiver.coupling @ link.taps(site.elements), link.delays_s * rate, site.length
-        )
+        taps = site.receiver.coupling @ link.taps(site.elements)
+        arrival = response(taps, link.delays_s * rate, site.length)
         arrival *= clocked_spectrum(sent, emitter.error_ppm)
         # Scaling by the power that really arrives, fading included, is what makes the SNR label true.
         parts = arrival.view(np.float64)
@@ -213,15 +193,13 @@ class Synthesizer:
 
     def _about(self, plan: Plan, emitters: list[dict[str, Any]]) -> dict[str, Any]:
         config, site = self.config, plan.site
-        about = site.about(plan.carrier_hz, {"sector": plan.sector}) | {"snr_db": total_snr_db(emitters)}
+        about = site.about(plan.carrier_hz, plan.sector) | {"snr_db": total_snr_db(emitters)}
         if config.places:
             about["day"] = f"day{plan.day + 1}"
         if config.beams and site.millimetre_paths:
             paths = site.millimetre_paths[emitters[0]["position"]]
             line = np.outer(np.arange(config.beams.antennas), [0, 0.5, 0])
-            about |= beam_labels(
-                Link.of(paths, plan.sector / config.sectors, config.element).taps(line), config.beams
-            )
+            about |= beam_labels(site.link(paths, plan.sector).taps(line), config.beams)
         if config.captions:
             about |= describe(plan.rng, emitters, config)
         return about

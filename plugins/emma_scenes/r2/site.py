@@ -6,7 +6,7 @@ Positions are weighted so that every site has the same share of each label.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,11 @@ from emma.schemas.site import SitePin
 from emma.sites.pack import ABSENT_CDB, Pack, Paths
 from emma_scenes.r1.config import Beams
 from emma_scenes.r1.dsp import Rng, draw, phasor, pick
-from emma_scenes.r1.hardware import TRANSMITTER_TRAITS, Transmitter, unit_stream
+from emma_scenes.r1.hardware import Transmitter, unit_stream
 from emma_scenes.r1.propagation import padded_window
 from emma_scenes.r1.scene import USABLE_BAND, draw_bandwidth
 from emma_scenes.r2.config import SiteConfig
-from emma_scenes.r2.propagation import SiteReceiver, arrival_deg, heard_db
+from emma_scenes.r2.propagation import Link, SiteReceiver, arrival_deg, heard_db
 
 ANGLE_BINS = 12
 _HANDOVER_DB = 10
@@ -116,9 +116,8 @@ class Coverage:
             else:
                 own = np.minimum((aoa_deg - low) / (high - low or 1) * ANGLE_BINS, ANGLE_BINS - 1).astype(int)
             is_served = strongest[sector] >= strongest.max(axis=0) - _HANDOVER_DB
-            for row in np.flatnonzero(
-                is_wanted & is_served & (low <= aoa_deg) & (aoa_deg <= high) & (own >= 0)
-            ):
+            is_within = (low <= aoa_deg) & (aoa_deg <= high) & (own >= 0)
+            for row in np.flatnonzero(is_wanted & is_served & is_within):
                 self.spots.append(Spot(int(positions[row]), sector, float(aoa_deg[row]), bool(los[row])))
                 bins.append(own[row])
         self.flags = {spot.los for spot in self.spots}
@@ -185,7 +184,7 @@ class Site:
         stream = self.stream(RESIDENTS)
         self.residents = [self._resident(stream, numbers[~is_dev]) for _ in range(config.traffic.residents)]
         self.places = self._places(config.places.count) if config.places else []
-        self.shortfall_db = cache(self._shortfall_db)
+        self._cached_shortfall_db = lru_cache(maxsize=1024)(self._shortfall_db)
 
     def stream(self, *identity: int) -> Rng:
         """The random stream of this site and `identity`, which is the same in every scene."""
@@ -204,16 +203,28 @@ class Site:
         }
 
     def resident_record(self, resident: Resident, band_hz: float, sector: int) -> dict[str, Any]:
-        shortfall_db = float(self.shortfall_db(band_hz, resident.position)[sector])
+        shortfall_db = self._cached_shortfall_db(band_hz, resident.position, sector)
         return {"snr_db": round(resident.snr_db - shortfall_db, 2), "position": resident.position}
 
-    def about(self, carrier_hz: float, facing: Mapping[str, float]) -> dict[str, Any]:
+    def link(self, paths: Paths, sector: int) -> Link:
+        return Link.of(paths, sector / self._config.sectors, self._config.element)
+
+    def clock_error(self, transmitter: Transmitter, carrier_hz: float) -> tuple[float, float]:
+        """Against the receiver, in ppm and in Hz. One reference drives a radio's oscillator and its clock."""
+        error_ppm = round(transmitter.oscillator_ppm - self.receiver.converter.oscillator_ppm, 4)
+        return error_ppm, round(error_ppm * 1e-6 * carrier_hz, 1)
+
+    def facing(self, sector: int) -> dict[str, float]:
+        """What a scene's metadata says of the way in which its array faces."""
+        return {"sector": sector}
+
+    def about(self, carrier_hz: float, sector: int) -> dict[str, Any]:
         """The start of a scene's metadata."""
         return {
             "environment": self.header.kind,
             "site": self.header.name,
             "receiver": self.group,
-            **facing,
+            **self.facing(sector),
             "band": f"{carrier_hz / 1e9:g}GHz",
             "carrier_hz": carrier_hz,
             "sample_rate_hz": self._config.sample_rate_hz,
@@ -249,13 +260,13 @@ class Site:
             draw(rng, (-room, room), 6),
             draw(rng, config.snr_db, 2),
             draw(rng, config.traffic.occupancy),
-            Transmitter.from_traits(config.transmitters, 2 * rng.random(TRANSMITTER_TRAITS) - 1),
+            Transmitter.drawn(config.transmitters, rng),
         )
 
-    def _shortfall_db(self, band_hz: float, position: int) -> Array:
-        """How much more weakly each sector hears a position than the best one does."""
+    def _shortfall_db(self, band_hz: float, position: int, sector: int) -> float:
+        """How much more weakly `sector` hears a position than the best one does."""
         strongest = strongest_db(self.paths[band_hz][position], self._config)
-        return strongest.max() - strongest
+        return float(strongest.max() - strongest[sector])
 
     def _places(self, each: int) -> list[list[Spot]]:
         count = each * self._config.transmitters.count
@@ -302,13 +313,11 @@ def _longest_echo_s(paths: Paths) -> float:
 
 def _misplaced_share(site: Site, config: SiteConfig) -> float:
     """The share of a site's scenes that would have to move for their angles to be spread evenly."""
-    shares = [
-        np.histogram(
-            [spot.aoa_deg for spot in coverage.spots], ANGLE_BINS, config.aoa_deg, weights=coverage.weights
-        )[0]
-        / coverage.weights.sum()
-        for coverage in site.coverage.values()
-    ]
+    shares = []
+    for coverage in site.coverage.values():
+        angles_deg = [spot.aoa_deg for spot in coverage.spots]
+        counts, _ = np.histogram(angles_deg, ANGLE_BINS, config.aoa_deg, weights=coverage.weights)
+        shares.append(counts / coverage.weights.sum())
     return float(np.abs(np.mean(shares, axis=0) - 1 / ANGLE_BINS).sum() / 2)
 
 

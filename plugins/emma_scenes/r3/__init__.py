@@ -1,13 +1,12 @@
 """Revision r3: the scenes of r2 at any angle and length, and wideband scenes."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from emma.datasets.generator import KnownScene, Scene
+from emma.datasets.generator import Scene
 from emma.primitives import Split
-from emma.schemas.recipe import ArraySpec, RfgenRecipe
+from emma.schemas.recipe import RfgenRecipe
 from emma.schemas.site import SitePin
 from emma_scenes.r1.config import SceneConfig
 from emma_scenes.r2 import Revision2
@@ -27,7 +26,7 @@ class Revision3(Revision2):
         return parsed(config)
 
     def repeats(self, rfgen: RfgenRecipe) -> bool:
-        from emma_scenes.r3.sites import needs_turning
+        from emma_scenes.r3.synthesizers import needs_turning
 
         return is_clustered(rfgen.config) or not needs_turning(rfgen)
 

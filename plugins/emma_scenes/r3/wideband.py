@@ -16,15 +16,20 @@ from scipy import fft
 from emma.datasets.generator import Scene
 from emma.metrics.base import Array
 from emma_scenes.r1.dsp import Rng, draw, pick, quick_length, ramp
-from emma_scenes.r1.hardware import TRANSMITTER_TRAITS, Transmitter, phase_noise, unit_stream
+from emma_scenes.r1.hardware import (
+    TRANSMITTER_TRAITS,
+    TRANSMITTERS_STREAM,
+    Transmitter,
+    phase_noise,
+    unit_stream,
+)
 from emma_scenes.r1.propagation import BLOCK, powers_of
-from emma_scenes.r1.scene import TRANSMITTERS_STREAM, total_snr_db
+from emma_scenes.r1.scene import total_snr_db
 from emma_scenes.r1.waveforms import Request, class_labels
 from emma_scenes.r2.propagation import Link
 from emma_scenes.r2.site import Resident, Site, Spot
 from emma_scenes.r3.config import JAMMERS, WidebandConfig
 from emma_scenes.r3.signals import BAND_CENTRE_MHZ, TIMINGS, Burst, Signal, Timing, bursts, signal_of
-from emma_scenes.r3.sites import facing
 
 _LEAST_US = 30
 _LEAST_IN_BAND = 0.25
@@ -98,23 +103,17 @@ def _emitter(
     home: float | None,
 ) -> Emitter:
     config, site = plan.config, plan.site
-    error_ppm = round(transmitter.oscillator_ppm - site.receiver.converter.oscillator_ppm, 4)
-    error_hz = round(error_ppm * 1e-6 * plan.carrier_hz, 1)
+    _, error_hz = site.clock_error(transmitter, plan.carrier_hz)
     error = error_hz / config.sample_rate_hz
     record = record | class_labels(name) | {"family": signal.family}
     if name in JAMMERS:
         record["modulation"] = None
     record["bandwidth_hz"] = round(signal.bandwidth * config.sample_rate_hz, 1)
     record["carrier_error_hz"] = error_hz
-    paths = site.paths[plan.carrier_hz][record["position"]]
-    return Emitter(
-        record,
-        signal,
-        transmitter,
-        Link.of(paths, plan.sector / config.sectors, config.element),
-        draw(plan.rng, config.roll_off),
-        {tuning + error: own for tuning, own in _tracks(plan, name, signal, home).items()},
-    )
+    link = site.link(site.paths[plan.carrier_hz][record["position"]], plan.sector)
+    roll_off = draw(plan.rng, config.roll_off)
+    tracks = {tuning + error: own for tuning, own in _tracks(plan, name, signal, home).items()}
+    return Emitter(record, signal, transmitter, link, roll_off, tracks)
 
 
 def _tracks(plan: Plan, name: str, signal: Signal, home: float | None) -> dict[float, list[Burst]]:
@@ -186,14 +185,13 @@ class Wideband:
                 spectrum[:, start : start + track.arrival.shape[1]] += track.arrival * math.sqrt(gain)
                 snr = gain * track.energy / track.samples_on_air / noise
                 for box in track.boxes:
-                    boxes.append(
-                        box | {"snr_db": round(10 * math.log10(snr / (box["high"] - box["low"])), 1)}
-                    )
+                    snr_db = round(10 * math.log10(snr / (box["high"] - box["low"])), 1)
+                    boxes.append(box | {"snr_db": snr_db})
         parts = site.receiver.hear(rng, fft.ifftshift(spectrum, axes=1), site.window)
         iq, level_dbfs = converter.digitize(rng, parts, config.adc)
 
         records = [emitter.record for emitter in plan.emitters]
-        about = site.about(plan.carrier_hz, facing(config, plan.sector)) | {
+        about = site.about(plan.carrier_hz, plan.sector) | {
             "snr_db": total_snr_db(records) if records else None,
             "level_dbfs": level_dbfs,
             "emitter_count": len(records),
@@ -214,7 +212,8 @@ def _response(taps: Array, delays_samples: Array, first_bin: int, bins: int, len
     """The frequency response of `taps` on these bins of an FFT of `length`."""
     # Each path's response is the outer product of a coarse and a fine grid of frequencies.
     slope = delays_samples * (-2j * math.pi / length)
-    coarse = (taps * np.exp(slope * first_bin))[:, None] * powers_of(np.exp(slope * BLOCK), -(-bins // BLOCK))
+    steps = powers_of(np.exp(slope * BLOCK), -(-bins // BLOCK))
+    coarse = (taps * np.exp(slope * first_bin))[:, None] * steps
     fine = powers_of(np.exp(slope), BLOCK)
     return (coarse.reshape(-1, len(slope)) @ fine.T).reshape(len(taps), -1)[:, :bins]
 
@@ -251,15 +250,8 @@ def _track(
             min(max((edge - site.window.start) / config.samples, 0), 1)
             for edge in (first * step, last * step + round(echo))
         )
-        boxes.append(
-            {
-                "family": signal.family,
-                "start": round(begin, 7),
-                "stop": round(end, 7),
-                "low": round(low / site.length, 7),
-                "high": round(high / site.length, 7),
-            }
-        )
+        edges = {"start": begin, "stop": end, "low": low / site.length, "high": high / site.length}
+        boxes.append({"family": signal.family} | {name: round(edge, 7) for name, edge in edges.items()})
     own = fft.fftshift(fft.fft(sent, overwrite_x=True))[bins.start - centre + size // 2 :][: len(bins)]
     return _Track(bins.start, response * own, on_air, boxes)
 
