@@ -12,7 +12,8 @@ from emma.schemas import RunManifest
 from emma.schemas.scores import Scores
 from emma.scoring.frame import ScoredScenes
 from emma.scoring.scorer import score
-from support import TINY, emma, emma_json
+from forgery import entries
+from support import TINY, emma
 
 OFFICE, STREET = "indoor_office", "urban_micro"
 
@@ -62,6 +63,6 @@ def test_a_row_that_was_posted_without_those_rules_still_re_scores(chain, tasks)
         with patch.object(Scores, "by_the_rules", lambda scores: scores):
             evaluate(TINY, "data", tasks).save("old")
             emma("write old -o more")
-            row = emma_json("submit more --name n --submitter ada -o posted --data data --board other")["row"]
-        assert row["ood_avg_interval"] == [-0.56, 2.36]
+            emma("submit more --name n --submitter ada -o posted --data data --board other")
+        assert entries("other")[-1]["body"]["row"]["ood_avg_interval"] == [-0.56, 2.36]
         emma("rescore posted --data data --board other --by bo -o audit")
