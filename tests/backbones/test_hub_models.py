@@ -208,12 +208,12 @@ def test_a_timm_model_gives_its_pooled_features_and_takes_a_checkpoint():
 
 
 def test_a_timm_name_without_a_tag_is_timms_own_choice(monkeypatch):
-    from emma.backbones.published import timm_models
+    from emma.backbones.published import hub
 
     def locate(name):
         raise SystemExit(name)
 
-    monkeypatch.setattr(timm_models, "locate", locate)
+    monkeypatch.setattr(hub, "locate", locate)
     assert "timm/resnet18.a1_in1k@abc" in emma("backbone check timm:resnet18@abc", code=3).stderr
 
 
