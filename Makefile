@@ -37,6 +37,7 @@ lint: .venv/.dev
 generated: .venv/.base
 	$(BIN)/python -m emma_cli.reference
 	$(BIN)/python -m benchmarks.figures
+	$(BIN)/python -m benchmarks.archives
 
 evidence: .venv/.dev
 	$(BIN)/python -m benchmarks.evidence $(ARGS)

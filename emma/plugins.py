@@ -11,6 +11,7 @@ from emma.errors import EmmaError, suggest
 GENERATORS = "emma.generators"
 BACKBONES = "emma.backbones"
 TASKS = "emma.tasks"
+ARCHIVES = "emma.archives"
 
 
 @lru_cache(maxsize=8)

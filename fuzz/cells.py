@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from emma.cells.values import parse_dicts
-from emma.harness.prediction_cells import cell_reader
-from emma.harness.prediction_files import read_predictions
+from emma.harness.outside import cell_reader, read_predictions
 from emma.recordings.index import carrier_of, read_index, respell_index
 from emma.recordings.rows import read_row_values, respell_arrays
 from emma.schemas.release import TaskPlan

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emma.analysis.kendall import kendall_tau
+from emma.analysis.agreement import kendall_tau
 
 
 def coverage(backbones, tau, trials):

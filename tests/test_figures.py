@@ -10,8 +10,6 @@ import pytest
 from support import ROOT
 
 figures = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/figures.py")))
-RETIRED = {"fitting_recipes", "rank_agreement", "suite_growth", "wide_heads_1"}
-"""Sections that compare earlier suites or heads, which the manual does not show."""
 SCORES = [
     {"Task": "a", "Model": "x", "Score": "0.50", "Top-3": None},
     {"Task": "a", "Model": "y", "Score": "0.25"},
@@ -38,7 +36,7 @@ def test_every_section_is_shown_and_every_result_has_its_section():
     assert len(sections) == len(set(sections)), "Two sections would share a file."
     feeding_others = set(re.findall(r'_stored\("(\w+)"\)', source))
     assert {path.stem for path in figures.RESULTS.iterdir()} <= set(sections)
-    assert set(sections) <= shown | feeding_others | RETIRED
+    assert set(sections) <= shown | feeding_others
 
 
 def test_a_figure_stands_once():

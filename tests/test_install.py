@@ -15,9 +15,9 @@ ORIGIN_FILES = ("direct_url.json", "RECORD")
 CHAIN = """set -e
 python - <<'END'
 import sys, emma, emma_baselines, emma_cli, emma_scenes
-from emma.recordings.catalog.pinned import pins
+from emma.recordings.catalog import datasets
 assert all(own.__file__.startswith(sys.prefix) for own in (emma, emma_baselines, emma_cli, emma_scenes))
-assert pins("foldynl/rtl_433_tests")
+assert datasets()["ism-modulation"].rows()
 END
 emma generate small.yaml -o data
 emma eval --data data --backbone iq-small --task E-LOC-AOA -o run

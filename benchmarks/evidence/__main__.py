@@ -48,7 +48,6 @@ if __name__ == "__main__":
             repeats.coverage,
             repeats.other_cpu_replay,
             real.captures,
-            agreement.rank_agreement,
             agreement.agreement_coverage,
             sizes.large_imports,
         ],

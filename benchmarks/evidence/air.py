@@ -9,9 +9,9 @@ from benchmarks.evidence.air_labels import air_1
 from benchmarks.evidence.backbones import FAMILIES, reference_run
 from benchmarks.evidence.store import FOLDER, emma, release
 from benchmarks.sections import Rows
+from emma.analysis.agreement import kendall_tau
 from emma.analysis.controls import SHORTCUT
-from emma.analysis.kendall import kendall_tau
-from emma.metrics.aggregate import OODAvg
+from emma.metrics.base import OODAvg
 from emma.schemas import RunManifest
 from emma.schemas.scores import TaskResult
 from emma_cli.output import figure, with_interval

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from emma.datasets import EMMADataset
-from emma.datasets.context import contexts
-from emma.harness.fine_tuning import Fold, task_folds
-from emma.readout.noise import FitRandomness
+from emma.datasets.dataset import contexts
+from emma.harness.folds import Fold, task_folds
+from emma.readout.examples import FitRandomness
 from emma.readout.recipes import fitting_recipe
 from emma_baselines.iq_base import listen, load
 from emma_baselines.iq_base_bands import Bands

@@ -9,7 +9,7 @@ from benchmarks.evidence.sites import BASELINES, TITLES, with_gap
 from benchmarks.evidence.store import FOLDER, emma, release
 from benchmarks.figures import RESULTS, ROOT
 from benchmarks.sections import Rows
-from emma.analysis.kendall import kendall_tau
+from emma.analysis.agreement import kendall_tau
 from emma.datasets.recipes import built_ins
 from emma.primitives import TaskID
 from emma.schemas import BundleSet, RunManifest, TaskResult

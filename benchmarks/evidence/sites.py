@@ -20,7 +20,7 @@ from emma_cli.output import figure, with_interval
 _SMALL_BASELINES = ("classical", "random-cnn", "iq-small")
 BASELINES = (*_SMALL_BASELINES, "iq-base")
 _GAP_TASKS = (TaskID.E_LOC_AOA, TaskID.E_LOC_LOS, TaskID.E_ID_DRONE, TaskID.E_ID_FP)
-TITLES = {task: built_in.TITLES[task] for task in V03_TASKS} | {
+TITLES = {task: built_in.TASK_SPECS[task].title for task in V03_TASKS} | {
     TaskID.E_ID_AMC: "Modulation (nothing held out)"
 }
 _EXTRAS = {"top_3": "Top-3", "power_lost_db": "Power lost (dB)", "chrf": "chrF"}

@@ -11,7 +11,7 @@ from torch.utils.data import default_collate
 
 from benchmarks.evidence.store import FOLDER, V03_TASKS, release
 from emma.datasets import SceneStream
-from emma.harness.fine_tuning import task_folds
+from emma.harness.folds import task_folds
 from emma.readout.fitting import Examples, fit_head
 from emma.targets.words import bags_of_words
 from emma.tasks.base import Task

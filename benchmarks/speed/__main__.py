@@ -1,8 +1,8 @@
 from benchmarks.evidence.store import FOLDER
 from benchmarks.sections import run_sections
-from benchmarks.speed.commands import data_scaling, start_up, suite_growth, suite_times
-from benchmarks.speed.models import adapters, encoding
-from benchmarks.speed.recipes import fitting_recipes, probes, quick, wide_heads_1
+from benchmarks.speed.commands import data_scaling, start_up, suite_times
+from benchmarks.speed.models import adapters, cached_encoding, encoding
+from benchmarks.speed.recipes import probes, quick
 from benchmarks.speed.scenes import generation, stream, wideband_generation
 from benchmarks.speed.tables import board_scaling, scaling
 
@@ -10,14 +10,12 @@ if __name__ == "__main__":
     run_sections(
         [
             suite_times,
-            suite_growth,
             generation,
             wideband_generation,
             stream,
             encoding,
             adapters,
-            fitting_recipes,
-            wide_heads_1,
+            cached_encoding,
             probes,
             quick,
             start_up,

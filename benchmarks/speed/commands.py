@@ -13,7 +13,7 @@ import pyarrow as pa
 from benchmarks import measure
 from benchmarks.evidence.store import FOLDER, emma, getting, release, run
 from benchmarks.sections import Rows
-from emma.recordings.catalog.getting import SUITES
+from emma.recordings.catalog import SUITES
 from forgery import rewrite
 
 _ENCODE = """
@@ -45,23 +45,6 @@ def suite_times(suites: Iterable[str] = ("demo", "mini-v0.4", "air-1", "v0.4")) 
             "Evaluate (min)": f"{scored.wall_s / 60:.1f}",
             "Disk (GB)": f"{sum(file.stat().st_size for file in data.rglob('*')) / 1e9:.2f}",
             "Peak memory (GB)": f"{max(generated.peak_mb, scored.peak_mb) / 1e3:.1f}",
-        }
-
-
-def suite_growth() -> Rows:
-    """`iq-base` on all of each suite, with an empty cache. The runs stay, for other sections."""
-    times_s = []
-    for suite in ("v0.3", "v0.4"):
-        data, output = release(suite), FOLDER / "runs" / suite / "iq-base-whole"
-        with tempfile.TemporaryDirectory(dir=FOLDER) as cache, patch.dict(os.environ, EMMA_CACHE=cache):
-            cost = measure.emma("eval", "--data", data, "--backbone", "iq-base", "-o", output)
-        times_s.append(cost.wall_s)
-        yield {
-            "Suite": f"`{suite}`",
-            "Disk (GB)": f"{sum(file.stat().st_size for file in data.rglob('*')) / 1e9:.2f}",
-            "Evaluate (min)": f"{cost.wall_s / 60:.1f}",
-            "Ratio": f"{cost.wall_s / times_s[0]:.2f}",
-            "Peak memory (GB)": f"{cost.peak_mb / 1e3:.1f}",
         }
 
 

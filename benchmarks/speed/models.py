@@ -1,17 +1,20 @@
 """Encoding, beside the loop that one would write by hand."""
 
+import os
+import tempfile
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
-from benchmarks.evidence.store import release
+from benchmarks.evidence.store import FOLDER, release
 from benchmarks.measure import wall_s
 from benchmarks.sections import Rows
 from emma.backbones.backbone import Backbone
 from emma.backbones.encoding import BATCH_SIZE, Encoder
 from emma.datasets import EMMADataset
-from emma.harness import load_backbone
+from emma.harness import evaluate, load_backbone
 from emma.parallel import Pool, keep_heap, silent
 
 
@@ -79,3 +82,26 @@ def adapters() -> Rows:
             "EMMA (s)": f"{ours_s:.1f}",
             "Ratio": f"{ours_s / plain_s:.2f}",
         }
+
+
+def cached_encoding() -> Rows:
+    """`iq-base` on `mini-v0.4`, twice with one cache. The time includes all checks."""
+    spent_s: list[float] = []
+    encode = Encoder.encode
+
+    def timed(encoder: Encoder, datasets: list[EMMADataset]) -> None:
+        spent_s[-1] += wall_s(partial(encode, encoder, datasets))
+
+    with (
+        tempfile.TemporaryDirectory(dir=FOLDER) as cache,
+        patch.dict(os.environ, EMMA_CACHE=cache),
+        patch.object(Encoder, "encode", timed),
+    ):
+        for name in ("First", "Second"):
+            spent_s.append(0)
+            evaluate("iq-base", release("mini-v0.4"), quick=True)
+            yield {
+                "Run": name,
+                "Encoding (s)": f"{spent_s[-1]:.1f}",
+                "Ratio": f"{spent_s[-1] / spent_s[0]:.3f}",
+            }

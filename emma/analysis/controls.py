@@ -16,8 +16,8 @@ from emma.backbones.spec import BackboneSource
 from emma.datasets.dataset import Data, open_data
 from emma.datasets.generation import generate
 from emma.datasets.generator import load_generator
-from emma.datasets.labels import LABEL_PREFIX
 from emma.datasets.release import Release
+from emma.datasets.shards import LABEL_PREFIX
 from emma.datasets.sites import stored_in
 from emma.harness.evaluation import require_public
 from emma.harness.folds import Experiment, fit_folds, without_unfit_twins

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from emma.analysis.results import AVERAGE, Record, ends
 from emma.analysis.sources import Source, by_axis, group_seeds, holds_bundles
-from emma.datasets.labels import LABEL_PREFIX
 from emma.datasets.release import Release
+from emma.datasets.shards import LABEL_PREFIX
 from emma.errors import InvalidInputError
 from emma.files import StrPath
 from emma.leaderboard import ledger

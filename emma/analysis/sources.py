@@ -24,7 +24,7 @@ from emma.hashing import short
 from emma.leaderboard import wording
 from emma.leaderboard.rules import BoardState
 from emma.leaderboard.store import LeaderboardStore
-from emma.leaderboard.validator import load_bundles, manifest_faults
+from emma.leaderboard.submissions import load_bundles, manifest_faults
 from emma.metrics import METRICS
 from emma.schemas.board import LeaderboardRow
 from emma.schemas.built_in import built_in_spec

@@ -6,9 +6,9 @@ from emma import plugins
 from emma.datasets.release import Release
 from emma.files import StrPath
 from emma.primitives import TaskID
+from emma.schemas.built_in import TASK_SPECS
 from emma.tasks.base import Task
-from emma.tasks.built_in import TASKS
-from emma.tasks.declared import DeclaredTask
+from emma.tasks.registry import DeclaredTask, build_task
 
 
 def _record(task: Task) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def list_tasks(data: StrPath | Release | None = None) -> list[dict[str, Any]]:
         installed = [
             {"task": name, "from": point.value} for name, point in plugins.installed(plugins.TASKS).items()
         ]
-        return [*(_record(kind()) for kind in TASKS.values()), *installed]
+        return [*(_record(build_task(name)) for name in TASK_SPECS), *installed]
     release, records = Release.open(data), []
     for key, plan in release.manifest.tasks.items():
         task = release.task(key)

@@ -23,7 +23,7 @@ from emma.backbones.features import (
 from emma.backbones.identity.own_code import noting_reads
 from emma.backbones.inputs.adapter import adapted, batch_method
 from emma.backbones.inputs.layouts import Input
-from emma.datasets.context import Context
+from emma.datasets.dataset import Context
 from emma.errors import BackboneError, UsageError, suggest
 from emma.metrics.base import Array
 from emma.schemas.recipe import ArraySpec

@@ -23,8 +23,7 @@ from emma.backbones.calls import (
 from emma.backbones.guesses import refuse_guesses
 from emma.backbones.inputs.adapter import batch_method, input_hint
 from emma.backbones.loading import load_backbone
-from emma.datasets.context import contexts
-from emma.datasets.dataset import Data, EMMADataset, open_data
+from emma.datasets.dataset import Data, EMMADataset, contexts, open_data
 from emma.errors import BackboneError
 from emma.metrics.base import Array
 from emma.schemas.backbone import BackboneIdentity

@@ -24,8 +24,7 @@ from emma.backbones.checks import failing_twins, require_same_weights
 from emma.backbones.features import GRID, UNNAMED
 from emma.backbones.trials import Cost, Trial, stored_contexts
 from emma.backbones.workers import Errand
-from emma.datasets.context import Context
-from emma.datasets.dataset import EMMADataset
+from emma.datasets.dataset import Context, EMMADataset
 from emma.datasets.shards import Shard
 from emma.errors import BackboneError, UsageError, suggest
 from emma.hashing import hash_json, hash_parts, short

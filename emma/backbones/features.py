@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from emma.datasets.context import Context
+from emma.datasets.dataset import Context
 from emma.errors import BackboneError
 
 MAX_WIDTH = 8192

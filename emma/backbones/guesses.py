@@ -18,7 +18,7 @@ from emma.backbones.checkpoints.files import some
 from emma.backbones.features import UNNAMED, as_tensor
 from emma.backbones.inputs.adapter import first_output
 from emma.backbones.inputs.layouts import Input
-from emma.datasets.context import Context
+from emma.datasets.dataset import Context
 from emma.errors import BackboneError
 from emma.metrics.base import Array
 

@@ -9,7 +9,7 @@ from emma.backbones.guesses import refuse_guesses
 from emma.backbones.inputs.adapter import adapted
 from emma.backbones.inputs.layouts import Input
 from emma.backbones.loading import load_backbone
-from emma.datasets.context import Context
+from emma.datasets.dataset import Context
 from emma.errors import BackboneError
 
 

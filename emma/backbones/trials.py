@@ -18,8 +18,7 @@ from emma.backbones.backbone import Backbone, set_until
 from emma.backbones.calls import Batch, Widths, encode_layers, takes_context
 from emma.backbones.checks import first_batch, run_checks
 from emma.backbones.guesses import refuse_guesses
-from emma.datasets.context import Context, contexts
-from emma.datasets.dataset import EMMADataset
+from emma.datasets.dataset import Context, EMMADataset, contexts
 from emma.datasets.release import Release
 from emma.errors import BackboneError
 from emma.hashing import hash_parts

@@ -170,7 +170,7 @@ def _pin_of(release: Release, is_counterpart: bool, taken: list[Pin]) -> Pin:
 
 
 def _suite_command(manifest: DataReleaseManifest) -> list[str]:
-    from emma.recordings.catalog.getting import SUITES
+    from emma.recordings.catalog import SUITES
 
     recipes = {entry.recipe.content_hash for entry in manifest.datasets if entry.recipe}
     for name, members in built_ins()[1].items():

@@ -73,10 +73,6 @@ def write_holdout(
     }
 
 
-def blind_manifest(vault: VaultManifest) -> BlindManifest:
-    return vault.blinded()
-
-
 def write_blind_pack(vault: Release, output: StrPath, schemes: Sequence[str] | None = None) -> BlindManifest:
     """Write the holdout without its labels. `schemes` are those of the pre-registered fingerprints."""
     assert isinstance(vault.stored, VaultManifest)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from emma.cells.names import class_order
+from emma.cells.values import class_order
 from emma.datasets.release import release_id
 from emma.datasets.shards import hash_columns, shards_of
 from emma.errors import DeclarationError, RecipeMismatchError, suggest

@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 from emma.backbones.backbone import Backbone
 from emma.backbones.cache import Embeddings
 from emma.backbones.encoding import BATCH_SIZE, Encoder
-from emma.cells.names import Names
+from emma.cells.values import Names
 from emma.datasets.dataset import Data, EMMADataset
 from emma.errors import FoldError, UnknownTaskError, suggest
 from emma.harness.runs import open_public

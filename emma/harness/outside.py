@@ -15,10 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emma.cells.names import Names, clean, column_name
-from emma.cells.numbers import Notation
 from emma.cells.parquet import FOOTER_LIMITS, UNREADABLE, read_records
 from emma.cells.sheets import Sheet
+from emma.cells.values import Names, Notation, clean, column_name
 from emma.datasets.dataset import Data
 from emma.datasets.release import Release
 from emma.errors import InvalidInputError, PredictionSchemaError, UsageError, suggest

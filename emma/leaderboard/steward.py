@@ -8,7 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from emma.datasets.generation import generate
-from emma.datasets.holdout import blind_manifest, write_blind_pack, write_holdout
+from emma.datasets.holdout import (
+    check_sites,
+    published_sites,
+    require_stand_ins,
+    trace_secret_sites,
+    write_blind_pack,
+    write_holdout,
+)
 from emma.datasets.recipes import (
     RecipeSource,
     dump_recipe,
@@ -18,7 +25,6 @@ from emma.datasets.recipes import (
     require_versions_named,
 )
 from emma.datasets.release import Release
-from emma.datasets.secret_sites import check_sites, published_sites, require_stand_ins, trace_secret_sites
 from emma.datasets.sites import own_pins, pack_files, stored_in
 from emma.datasets.verification import verify
 from emma.errors import (
@@ -226,7 +232,7 @@ def unseal(*, sealed: StrPath, board: StrPath, key: Key, output: StrPath) -> Led
     """
     vault, signer, ledger = open_vault(sealed), SigningKey.load(key), Ledger(board)
     assert isinstance(vault.stored, VaultManifest)
-    pack = blind_manifest(vault.stored)
+    pack = vault.stored.blinded()
     pack.layout.check(Path(output))
     with ledger.writing() as state:
         _require_own_board(state, vault, signer)
@@ -398,7 +404,7 @@ def audit(
             raise IntegrityError(
                 "The published secret does not give the holdout that the release committed to."
             ) from None
-        if state.holdout_hash not in (None, blind_manifest(stored).holdout_hash):
+        if state.holdout_hash not in (None, stored.blinded().holdout_hash):
             raise IntegrityError("The blind pack that was handed out was not this holdout.")
         results = {}
         for name in state.scorings:

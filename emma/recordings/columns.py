@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from emma.cells.values import column_name
-from emma.datasets.declarations import describe_tasks
+from emma.datasets.recipes import describe_tasks
 from emma.errors import DeclarationError, UsageError
 from emma.primitives import OODAxis, ReleaseVersion
 from emma.schemas.built_in import needs_no_declaration

@@ -14,9 +14,8 @@ import numpy as np
 
 from emma import __version__
 from emma.datasets.generation import require_space
-from emma.datasets.labels import LABEL_PREFIX
 from emma.datasets.release import Release
-from emma.datasets.shards import Row
+from emma.datasets.shards import LABEL_PREFIX, Row
 from emma.datasets.verification import verify
 from emma.errors import HoldoutAccessError
 from emma.files import StrPath

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from emma.cells.values import check_name, column_name
-from emma.datasets.assembly import assemble
+from emma.datasets.planning import assemble
 from emma.datasets.release import Release
 from emma.errors import CaptureError, InvalidInputError, UsageError, suggest
 from emma.files import StrPath

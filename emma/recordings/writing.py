@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from emma.datasets.assembly import complete_entry
 from emma.datasets.generation import require_space
-from emma.datasets.labels import LabelExtractor
-from emma.datasets.shards import Row, scene_row, scenes_per_shard, shards_of
+from emma.datasets.planning import complete_entry
+from emma.datasets.shards import LabelExtractor, Row, scene_row, scenes_per_shard, shards_of
 from emma.errors import CaptureError
 from emma.hashing import hash_json
 from emma.metrics.base import Array

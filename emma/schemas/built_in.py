@@ -189,7 +189,6 @@ _SPECS = (
     ),
 )
 TASK_SPECS: dict[str, TaskSpec] = {spec.id: spec for spec in _SPECS}
-TITLES: dict[str, str] = {spec.id: spec.title for spec in _SPECS}
 
 
 def built_in_spec(task: str) -> TaskSpec | None:

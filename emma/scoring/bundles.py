@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emma.cells.parquet import FOOTER_LIMITS, UNREADABLE, table_bytes
-from emma.cells.parquet_layout import check_pages, row_groups
+from emma.cells.parquet import FOOTER_LIMITS, UNREADABLE, check_pages, row_groups, table_bytes
 from emma.errors import EmmaError, IntegrityError, InvalidInputError, PredictionSchemaError
 from emma.files import inside, read_limited
 from emma.hashing import hash_bytes

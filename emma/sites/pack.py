@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from emma.cells.parquet_layout import check_pages, row_groups
+from emma.cells.parquet import check_pages, row_groups
 from emma.errors import FormatVersionError, SiteError
 from emma.files import StrPath, read_limited
 from emma.hashing import hash_bytes

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
-from emma.cells.names import Names
-from emma.cells.numbers import Notation
+from emma.cells.values import Names, Notation
 from emma.hashing import canonical_json
 from emma.metrics.base import Array, Metric
 from emma.primitives import Pillar

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from emma.cells.lists import json_list, parse_dicts
-from emma.cells.names import Names, clean
-from emma.cells.numbers import Notation
+from emma.cells.values import Names, Notation, clean, json_list, parse_dicts
 from emma.errors import CaptureError, RecipeMismatchError
 from emma.hashing import canonical_json
 from emma.metrics.base import Array

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emma.cells.lists import json_list, parse_list
-from emma.cells.names import MAX_NAME_LENGTH, Names
-from emma.cells.numbers import Notation
+from emma.cells.values import MAX_NAME_LENGTH, Names, Notation, json_list, parse_list
 from emma.errors import CaptureError, PredictionSchemaError
 from emma.metrics.base import Array, as_array
 from emma.metrics.classification import BalancedAccuracy, TopOneAccuracy, as_list, decide

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from emma.cells.names import Names
-from emma.cells.numbers import Notation, parse_number
+from emma.cells.values import Names, Notation, parse_number
 from emma.errors import CaptureError, RecipeMismatchError
 from emma.metrics.base import Array, Metric
 from emma.metrics.numbers import MeanAbsoluteError, MeanAngularError, wrapped_error_deg

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emma.cells.lists import json_list, parse_list
-from emma.cells.names import Names, clean
-from emma.cells.numbers import Notation
+from emma.cells.values import Names, Notation, clean, json_list, parse_list
 from emma.errors import CaptureError, PredictionSchemaError
 from emma.metrics.base import Array, as_array
 from emma.metrics.captions import FactF1, tokenize

@@ -1,11 +1,10 @@
 """Building a task from its record: a built-in one, a declaration, or a class in another package."""
 
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from emma import plugins
-from emma.cells.names import parse_flag
+from emma.cells.values import parse_flag
 from emma.errors import DeclarationError, PluginError, UnknownTaskError, suggest
 from emma.primitives import OODAxis, ReleaseVersion, TaskID
 from emma.schemas.built_in import TASK_SPECS
@@ -112,9 +111,6 @@ def build_task(task_id: str, declaration: TaskDeclaration | None = None) -> Task
         in_ood_avg=task.spec.in_ood_avg if declaration.in_ood_avg is None else declaration.in_ood_avg,
     )
     return _with_spec(task, spec)
-
-
-TASKS = {task_id: partial(build_task, task_id) for task_id in TASK_SPECS}
 
 
 class TaskRegistry:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from emma.analysis.controls import run_controls
-from emma.datasets import EMMADataset, Scene, dump_recipe, generate, load_recipe, synthesis
+from emma.datasets import EMMADataset, Scene, dump_recipe, generate, generation, load_recipe
 from emma.errors import FoldError
 from emma.harness import evaluate
 from emma_scenes.r1.scene import Synthesizer
@@ -20,7 +20,7 @@ COVARIANCE = "emma.analysis.control_features:Covariance"
 @pytest.fixture
 def plant(monkeypatch):
     """Pass every generated scene through a function."""
-    monkeypatch.setattr(synthesis, "check_drift", lambda rfgen: None)
+    monkeypatch.setattr(generation, "check_drift", lambda rfgen: None)
     original = Synthesizer.scenes
 
     def install(change):

@@ -17,7 +17,7 @@ from emma import __version__
 from emma.analysis.comparison import compare, holm
 from emma.analysis.plots import paper_figures
 from emma.datasets import generate
-from emma.harness.fine_tuning import task_folds
+from emma.harness.folds import task_folds
 from emma.scoring.probe_table import ProbeResult
 from emma_cli.commands.results import FIGURES
 from restated import restate, scored

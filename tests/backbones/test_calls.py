@@ -7,7 +7,7 @@ from torch import nn
 from emma.backbones.calls import Batch
 from emma.backbones.trials import measure_cost
 from emma.datasets import EMMADataset, generate
-from emma.datasets.context import contexts
+from emma.datasets.dataset import contexts
 from emma.errors import BackboneError, HoldoutAccessError
 from emma.harness import check_backbone, evaluate, load_backbone
 from emma.harness.folds import Resources

@@ -9,7 +9,7 @@ import torch
 from emma.backbones import load_backbone
 from emma.backbones.calls import Batch, encode_layers
 from emma.backbones.loading import load_as_recorded
-from emma.datasets.context import Context
+from emma.datasets.dataset import Context
 from emma.errors import UsageError
 from emma.schemas.backbone import BackboneIdentity
 from support import TINY, emma, emma_json, read_json

@@ -10,7 +10,7 @@ import pytest
 
 from emma.cells.parquet import read_records, row_groups
 from emma.errors import PredictionSchemaError
-from emma.harness.prediction_files import read_predictions
+from emma.harness.outside import read_predictions
 from forgery import rehash
 from support import emma
 

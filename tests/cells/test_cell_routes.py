@@ -16,10 +16,8 @@ from hypothesis import strategies as st
 import capture_files as rec
 from emma.datasets import EMMADataset, generate, import_captures
 from emma.errors import CaptureError, PredictionSchemaError
-from emma.harness.fine_tuning import task_folds
-from emma.harness.outside import write_predictions
-from emma.harness.prediction_cells import cell_reader
-from emma.harness.prediction_files import read_predictions
+from emma.harness.folds import task_folds
+from emma.harness.outside import cell_reader, read_predictions, write_predictions
 from emma.recordings.columns import index_tasks
 from emma.recordings.formats.source import ReadOptions
 from emma.recordings.importer import load_recordings

@@ -9,7 +9,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import capture_files as rec
 from emma.datasets import import_captures
-from emma.harness.fine_tuning import task_folds
+from emma.harness.folds import task_folds
 from emma.metrics import BalancedAccuracy, intervals
 from emma.tasks.measures import measure
 from emma.tasks.registry import build_task

@@ -17,10 +17,10 @@ from sklearn.metrics import balanced_accuracy_score
 from torch.utils.data import DataLoader
 
 from capture_files import npy
-from emma.analysis.stored import open_predictions
+from emma.analysis.sources import open_predictions
 from emma.datasets import generate
 from emma.errors import FoldError, HoldoutAccessError, PolicyError, PredictionSchemaError, UnknownTaskError
-from emma.harness.fine_tuning import task_folds
+from emma.harness.folds import task_folds
 from emma.leaderboard import Ledger, create_submission
 from emma.schemas import BundleSet, RunManifest
 from emma.schemas.run import PROBES_FILE

@@ -16,7 +16,7 @@ from places import COARSE, needs_sionna, site_recipe, written_site
 from support import TINY, contents, emma, emma_json, flip_byte, read_json, write
 
 STEWARD = "--sealed vault --board board --key steward.key"
-TRACING = "emma.datasets.secret_sites.trace_site"
+TRACING = "emma.datasets.holdout.trace_site"
 
 
 def heard_at(folder):

@@ -13,7 +13,7 @@ from scipy.io import savemat
 import capture_files as rec
 from capture_files import chunk, imported, interleaved, read, riff, samples, saved, source_of
 from emma.datasets import EMMADataset, import_captures
-from emma.datasets.context import contexts
+from emma.datasets.dataset import contexts
 from emma.errors import CaptureError
 from emma.recordings.formats.readers import as_antennas
 from emma.recordings.formats.signatures import recognise

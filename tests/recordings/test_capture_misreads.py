@@ -20,7 +20,7 @@ from scipy.io import savemat
 import capture_files as rec
 from capture_files import chunk, imported, interleaved, read, riff, samples, saved, sigmf
 from emma.datasets import EMMADataset, import_captures
-from emma.datasets.context import contexts
+from emma.datasets.dataset import contexts
 from emma.errors import CaptureError
 from support import emma, read_json, write
 

@@ -13,7 +13,7 @@ import torch
 
 from emma.backbones.features import batch_vectors, call, has_context, pooled, scene_vectors, stacked
 from emma.backbones.inputs.layouts import LAYOUTS, PICTURE_SIDE, Input, stretches
-from emma.datasets.context import Context
+from emma.datasets.dataset import Context
 
 _MOST_PIECES = 16
 """How many pieces may stand for one scene of a batch, so that a call takes about as much memory."""

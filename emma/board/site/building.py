@@ -15,14 +15,13 @@ from emma.analysis.sources import board_setting, read_board
 from emma.analysis.templates import templates
 from emma.artifacts import opening_bytes
 from emma.board import commands
-from emma.board.pins import open_pin
+from emma.board.setup import open_pin
 from emma.datasets.release import Release
 from emma.hashing import hash_json, short
-from emma.leaderboard.records import DEFAULT_TITLE
 from emma.leaderboard.rules import BoardState
 from emma.leaderboard.steward import RELEASE_FILE
 from emma.leaderboard.store import LeaderboardStore
-from emma.schemas.board import LeaderboardRow, SiteManifest
+from emma.schemas.board import DEFAULT_TITLE, LeaderboardRow, SiteManifest
 from emma.schemas.built_in import built_in_spec
 from emma.schemas.task import task_order
 

@@ -13,7 +13,6 @@ from emma.errors import DeclarationError
 from emma.recordings.catalog import archives
 from emma.recordings.catalog.dataset import Dataset, Task
 
-ARCHIVES = "emma.archives"
 """The entry points by which other packages add modules like those of `archives`."""
 SUITES = {"air-1": ["ism-signals", "ism-protocols", "ble-angles", "wifi-activity", "ft8-snr", "uwb-path"]}
 
@@ -25,11 +24,13 @@ def _own_modules() -> list[ModuleType]:
 
 def datasets() -> dict[str, Dataset]:
     """EMMA's own datasets and those of installed packages, by name."""
-    added = [plugins.load(ARCHIVES, name, DeclarationError) for name in plugins.installed(ARCHIVES)]
+    added = [
+        plugins.load(plugins.ARCHIVES, name, DeclarationError) for name in plugins.installed(plugins.ARCHIVES)
+    ]
     found: dict[str, Dataset] = {}
     for module in _own_modules() + added:
         if not isinstance(dataset := getattr(module, "DATASET", None), Dataset):
-            raise DeclarationError(f"{ARCHIVES} needs a module with a DATASET, which {module} is not.")
+            raise DeclarationError(f"{plugins.ARCHIVES} lists {module}, which is no module with a DATASET.")
         if dataset.name in (*found, *SUITES):
             raise DeclarationError(f"{module.__name__}: the catalogue already has {dataset.name}. Rename it.")
         table = Path(str(module.__file__)).with_suffix(".csv")

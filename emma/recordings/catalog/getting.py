@@ -7,13 +7,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from emma.datasets.assembly import assemble
+from emma.datasets.planning import assemble
 from emma.datasets.release import Release
 from emma.errors import CaptureError, UsageError, suggest
 from emma.files import StrPath
 from emma.parallel import Progress, silent
-from emma.recordings.catalog import SUITES as SUITES
-from emma.recordings.catalog import datasets
+from emma.recordings.catalog import SUITES, datasets
 from emma.recordings.catalog.dataset import Classes, Dataset, Reading, Request
 from emma.recordings.catalog.sources import Row, Supplied, Url, copies_in, pinned_files
 from emma.recordings.columns import IndexTasks, Names, declared_tasks, index_tasks

@@ -1,1 +1,0 @@
-from emma.analysis.agreement import kendall_tau as kendall_tau

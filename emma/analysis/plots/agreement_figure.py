@@ -1,1 +1,0 @@
-from emma.analysis.plots.paper_figures import plot_agreement as plot_agreement

@@ -1,1 +1,0 @@
-from emma.analysis.sources import open_predictions as open_predictions

@@ -1,1 +1,0 @@
-from emma.board.setup import open_pin  # noqa: F401

@@ -1,1 +1,0 @@
-from emma.cells.values import *  # noqa: F403

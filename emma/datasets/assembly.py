@@ -1,1 +1,0 @@
-from emma.datasets.planning import assemble, complete_entry  # noqa: F401

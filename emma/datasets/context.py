@@ -1,1 +1,0 @@
-from emma.datasets.dataset import Context, contexts  # noqa: F401

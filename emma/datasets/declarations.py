@@ -1,1 +1,0 @@
-from emma.datasets.recipes import describe_tasks  # noqa: F401

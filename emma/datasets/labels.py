@@ -1,1 +1,0 @@
-from emma.datasets.shards import LABEL_PREFIX, LabelExtractor  # noqa: F401

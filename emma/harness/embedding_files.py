@@ -1,1 +1,0 @@
-from emma.harness.evaluation import write_embeddings  # noqa: F401

@@ -1,1 +1,0 @@
-from emma.harness.folds import Fold, task_folds  # noqa: F401

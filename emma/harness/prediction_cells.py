@@ -1,1 +1,0 @@
-from emma.harness.outside import cell_reader  # noqa: F401

@@ -1,1 +1,0 @@
-from emma.harness.outside import read_predictions  # noqa: F401

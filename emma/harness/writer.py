@@ -1,1 +1,0 @@
-from emma.harness.runs import write_bundles  # noqa: F401

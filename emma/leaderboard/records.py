@@ -1,1 +1,0 @@
-from emma.schemas.board import DEFAULT_TITLE, Pin  # noqa: F401

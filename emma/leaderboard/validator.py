@@ -1,1 +1,0 @@
-from emma.leaderboard.submissions import load_bundles, manifest_faults  # noqa: F401

@@ -1,1 +1,0 @@
-from emma.metrics.base import OODAvg  # noqa: F401

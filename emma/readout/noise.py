@@ -1,1 +1,0 @@
-from emma.readout.examples import FitRandomness  # noqa: F401

@@ -1,1 +1,0 @@
-from emma.tasks.registry import TASKS  # noqa: F401

@@ -1,1 +1,0 @@
-from emma.tasks.registry import DeclaredTask  # noqa: F401

@@ -1,1 +1,0 @@
-from emma_cli.commands.inspecting import controls as controls

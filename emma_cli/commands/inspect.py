@@ -1,1 +1,0 @@
-from emma_cli.commands.inspecting import inspect as inspect

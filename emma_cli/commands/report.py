@@ -1,1 +1,0 @@
-from emma_cli.commands.results import report as report
