@@ -123,6 +123,13 @@ class Backbone:
         )
         self.known_fingerprints: dict[str, str] = {}
         """Those in other schemes than its own, once they have been asked for."""
+        self.fingerprint_unchecked = False
+        """Set where one of those was taken from a stored run, since it can no longer be computed."""
+
+    @property
+    def tracks(self) -> list[Track]:
+        """The tracks whose scenes the model can be given."""
+        return [Track.FRAMES] if self.identity.input.get("layout") == "frames" else list(Track)
 
     def ranking(self, layer: str) -> "Backbone":
         """This backbone scored on `layer`, which makes it another model with a fingerprint of its own."""

@@ -85,6 +85,7 @@ def load_as_recorded(source: Any, recorded: BackboneIdentity | None) -> Backbone
     backbone.is_recorded = True
     if _is_earlier_baseline(backbone, recorded):
         backbone.known_fingerprints = {recorded.scheme: recorded.fingerprint}
+        backbone.fingerprint_unchecked = True
     return backbone
 
 
@@ -92,6 +93,8 @@ def _is_earlier_baseline(backbone: Backbone, recorded: BackboneIdentity) -> bool
     """A baseline's run from before revisions is known by its name, options and predictions."""
     own = backbone.identity
     if own.scheme != BASELINE_SCHEME or recorded.scheme == BASELINE_SCHEME:
+        return False
+    if own.as_released(recorded.scheme) == recorded.fingerprint:
         return False
     was_object = recorded.name == type(backbone.model).__name__
     return was_object or (recorded.name, recorded.options) == (own.name, own.options)
@@ -106,9 +109,12 @@ def _load_source_as_recorded(given: BackboneSource, recorded: BackboneIdentity) 
         with suppress(UsageError):  # The set may have been saved as a file of its own since.
             return load_backbone(replace(source, weights=recorded.weights))
     backbone = load_backbone(source, rank_layer=source.rank_layer or recorded.rank_layer)
-    has_changed = recorded.scheme == BASELINE_SCHEME and backbone.identity.fingerprint != recorded.fingerprint
-    if has_changed and (earlier := shipped.earlier_defaults(source.name)):
-        return load_backbone(replace(source, options=earlier | source.options))
+    earlier = shipped.earlier_defaults(source.name)
+    if earlier and backbone.identity.fingerprint != recorded.fingerprint:
+        former = load_backbone(replace(source, options=earlier | source.options))
+        is_released = former.identity.as_released(recorded.scheme) == recorded.fingerprint
+        if is_released or recorded.scheme == BASELINE_SCHEME:
+            return former
     return backbone
 
 

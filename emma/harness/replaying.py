@@ -112,6 +112,7 @@ def _require_recorded_backbone(
     stated = run.backbone or BackboneIdentity(name="", fingerprint="")
     found = loaded.identify(stated.fingerprints).fingerprints
     record.backbone_fingerprint, record.platform = found[stated.scheme], describe_platform(loaded)
+    record.fingerprint_unchecked = loaded.fingerprint_unchecked
     record.other_fingerprints = {scheme: found[scheme] for scheme in stated.other_fingerprints}
     if record.backbone_fingerprint != stated.fingerprint:
         record.problem = f"The backbone has {differing_parts(loaded.parts(stated.scheme), stated.parts)}."

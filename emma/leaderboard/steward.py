@@ -261,6 +261,11 @@ def attest(replay: StrPath, *, board: StrPath, key: Key) -> tuple[ReplayLog, Led
                 f"{replay} names another backbone or release than the row of {record.subject_id}."
             )
         declared = state.preregistrations.get(scoring.pre_registration_id or "")
+        if record.agrees and declared and record.fingerprint_unchecked:
+            raise InvalidInputError(
+                f"{replay} cannot show that the backbone has its pre-registered fingerprint. "
+                "Replay it with the version of EMMA that made the run, and attest that."
+            )
         found = (record.backbone_fingerprint, *record.other_fingerprints.values())
         if record.agrees and declared and declared.backbone_fingerprint not in found:
             problem = f"The backbone does not have its pre-registered {declared.fingerprint_scheme}."

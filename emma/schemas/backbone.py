@@ -81,10 +81,7 @@ class BackboneIdentity(Model):
     @property
     def fingerprints(self) -> dict[str, str]:
         """Every stated fingerprint, by scheme."""
-        own = self.other_fingerprints | {self.scheme: self.fingerprint}
-        if self.scheme == BASELINE_SCHEME:
-            own.setdefault(FINGERPRINT_SCHEME, self.as_released(FINGERPRINT_SCHEME))
-        return own
+        return self.other_fingerprints | {self.scheme: self.fingerprint}
 
     def as_released(self, scheme: str) -> str:
         """A baseline's fingerprint in a scheme that hashed its source, or its own where that is not known."""

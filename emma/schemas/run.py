@@ -12,7 +12,7 @@ from emma.files import StrPath, inside
 from emma.hashing import hash_file, hash_json, short
 from emma.outputs import Layout
 from emma.primitives import ReleaseVersion, Split
-from emma.schemas.backbone import BASELINE_SCHEME, BackboneIdentity
+from emma.schemas.backbone import BackboneIdentity
 from emma.schemas.base import Count, Manifest, ShortText, Text
 from emma.schemas.built_in import built_in_spec
 from emma.schemas.formats import Since
@@ -161,13 +161,11 @@ class RunManifest(Manifest):
         """What keeps this run and `other` out of one submission, such as `head seed`; None if nothing."""
 
         def traits(run: RunManifest) -> dict[str, object]:
-            stated = run.backbone.fingerprints.items() if run.backbone else ()
-            fingerprint = {scheme: value for scheme, value in stated if scheme != BASELINE_SCHEME}
             return {
                 "release": run.data_release_hash,
                 "split": run.split,
                 "regime": run.regime,
-                "backbone fingerprint": fingerprint,
+                "backbone fingerprint": run.backbone.pairing_key if run.backbone else None,
                 "head seed": run.seed,
             }
 
@@ -282,6 +280,8 @@ class ReplayLog(Manifest):
     """Why nothing could be compared: the backbone has another fingerprint, or does not run."""
     other_fingerprints: Annotated[dict[str, str], Since(2)] = {}
     """The replayed backbone's, in the other schemes that the run states."""
+    fingerprint_unchecked: Annotated[bool, Since(4)] = False
+    """Set for a baseline's run from format 1 or 2 that only its name, options and predictions identify."""
 
 
 def is_imported(generators: Sequence[str]) -> bool:

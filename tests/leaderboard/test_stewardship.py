@@ -10,7 +10,7 @@ import pytest
 from emma.datasets import dump_recipe
 from emma.harness import load_backbone
 from emma.leaderboard.steward import preregister
-from emma.schemas import RunManifest
+from emma.schemas import ReplayLog, RunManifest
 from forgery import entries, restate
 from sealing import SCORE, prereg, submit
 from support import (
@@ -197,3 +197,6 @@ def test_a_preregistration_of_the_first_scheme_is_honoured_and_checked(is_honest
     )
     emma(f"replay s {model} -o replay")
     assert emma_json("steward attest replay --board b --key steward.key")["agrees"] == is_honest
+    if is_honest:
+        ReplayLog.load("replay").model_copy(update={"fingerprint_unchecked": True}).save(Path("replay"))
+        assert "cannot show" in emma("steward attest replay --board b --key steward.key", code=3).stderr

@@ -126,7 +126,7 @@ def test_another_package_adds_an_archive_with_one_module_and_its_table(add_tones
     ("old", "new", "cause"),
     [
         ('"tones",', '"wisig",', "the catalogue already has wisig"),
-        ("DATASET =", "OTHER =", "needs a module with a DATASET"),
+        ("DATASET =", "OTHER =", "no module with a DATASET"),
         ('["room"]', '["day"]', "my_tones.csv lacks the column day"),
         ("window=32", "window=16", "cuts 12 scenes of 32 samples"),
         ("np.load(path)", "np.load(path)[1:]", "cuts 11 scenes"),
