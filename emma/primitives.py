@@ -32,6 +32,17 @@ class TaskID(_Name):
     E_RX_DRONE = "E-RX-DRONE"
 
 
+class Track(_Name):
+    """What a dataset's scenes hold. A model is ranked on each track that it completes."""
+
+    SIGNAL = "signal"
+    """I/Q from one antenna."""
+    ARRAY = "array"
+    """I/Q from several antennas."""
+    FRAMES = "frames"
+    """Channel estimates or radar sweeps."""
+
+
 class Pillar(_Name):
     """The family of abilities that a task tests."""
 

@@ -22,6 +22,7 @@ from emma.backbones.inputs.layouts import Input, input_of
 from emma.backbones.spec import BackboneSource, CheckedSource
 from emma.errors import BackboneError, EmmaError, FormatVersionError
 from emma.hashing import hash_json, hash_parts
+from emma.primitives import Track
 from emma.schemas.backbone import (
     BASELINE_SCHEME,
     FINGERPRINT_SCHEME,

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from emma.errors import FoldError, suggest
 from emma.hashing import hash_json, hash_parts
 from emma.outputs import Layout
-from emma.primitives import OODAxis, ReleaseVersion, Split
+from emma.primitives import OODAxis, ReleaseVersion, Split, Track
 from emma.schemas.backbone import FIRST_FINGERPRINT_SCHEME, BackboneIdentity
 from emma.schemas.base import Identifier, Manifest, Model
 from emma.schemas.formats import Since
@@ -117,6 +117,22 @@ class CaptureSource(Model):
     """For each task that a suite reports outside `ood_avg`, the rule that it failed."""
 
 
+class FrameAxes(Model):
+    """The axes of scenes that hold frames. A frame is one channel estimate or one radar sweep.
+
+    An antenna's stored samples are each bin's series in turn: sample `bin * frames + frame`.
+    """
+
+    frames: int = Field(ge=1)
+    bins: int = Field(ge=1)
+    bin_kind: Literal["subcarrier", "delay", "range"] | None = None
+    bin_spacing: float | None = Field(default=None, gt=0)
+    """In hertz between subcarriers, in seconds between delays, and in metres between ranges."""
+    frame_rate_hz: float | None = Field(default=None, gt=0)
+    amplitudes_only: bool = False
+    """Whether the source has no phase. The amplitude is then stored as I, and Q is 0."""
+
+
 class DatasetEntry(Model):
     """What a release says of one dataset: its origin, the shape of its scenes, and its hashes.
 
@@ -151,6 +167,20 @@ class DatasetEntry(Model):
     """The dataset's own axes, each with the metadata path that fills its column `group__<axis>`."""
     resampled_as: Annotated[str | None, Since(3)] = None
     """What seeds the bootstrap in place of `config_hash`, so that intervals outlast a change of revision."""
+    frames: Annotated[FrameAxes | None, Since(4)] = None
+    """None for scenes of I/Q."""
+
+    @model_validator(mode="after")
+    def _check_frames(self) -> Self:
+        if self.frames and self.frames.frames * self.frames.bins != self.samples:
+            raise ValueError("frames times bins must be the number of samples")
+        return self
+
+    @property
+    def track(self) -> Track:
+        if self.frames:
+            return Track.FRAMES
+        return Track.ARRAY if self.num_rx > 1 else Track.SIGNAL
 
     def label_type(self, name: str) -> str | None:
         """The target type of the label `name`; None for one that no task reads, which is stored as text."""
