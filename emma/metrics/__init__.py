@@ -1,5 +1,6 @@
 """Metrics, aggregation and intervals. They use NumPy and accept tensors."""
 
+from emma.metrics import position
 from emma.metrics.base import Aggregator, Metric, OODAvg
 from emma.metrics.boxes import MeanIoU
 from emma.metrics.captions import FactF1
@@ -11,6 +12,7 @@ METRICS: dict[str, type[Metric]] = {
     for metric in (
         MeanAbsoluteError,
         MeanAngularError,
+        position.MeanDistance,
         BalancedAccuracy,
         TopOneAccuracy,
         TopThreeAccuracy,

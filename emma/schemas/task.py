@@ -99,7 +99,7 @@ class TaskDeclaration(Model):
     """A task as data. With a `kind` it needs no code; without one it names a built-in or installed task."""
 
     kind: LabelName | None = None
-    """`classification`, `regression`, `detection`, `novelty`, or an installed kind of label."""
+    """`classification`, `regression`, `position`, `detection`, `novelty`, or an installed kind of label."""
     label: LabelName | None = None
     """What is predicted: by default the task's own label, or for a new task the label of the same name."""
     hold_out: _Axes | None = None

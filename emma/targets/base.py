@@ -67,6 +67,8 @@ class Target(ABC):
     """The `kind` by which a TaskDeclaration asks for it, if one may. An installed kind goes by its `name`."""
     metric: ClassVar[type[Metric]]
     """What scores a declared task, and gives its floor."""
+    unit: ClassVar[str] = ""
+    """Of a declared task's score, if the kind fixes one."""
     head: ClassVar[str]
     """The class in `emma.readout.heads` that `head_arguments` builds. Closed-form recipes use `probe`."""
     pillar: ClassVar[Pillar] = Pillar.CHANNEL

@@ -18,6 +18,14 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+def error_bins(task: BoundTask, errors: Array) -> Iterator[Row]:
+    """A histogram of `errors`, in which `value` and `predicted` are the two edges of a bin."""
+    step = 10.0 ** (1 - task.public_decimals) / 2
+    for number, count in sorted(Counter(np.floor(errors / step).tolist()).items()):
+        low, high = number * step, (number + 1) * step
+        yield {"by": "error", "value": f"{low:g}", "predicted": f"{high:g}", "scenes": count}
+
+
 class NumberTarget(Target):
     """A label and a prediction are a double."""
 
@@ -44,12 +52,7 @@ class NumberTarget(Target):
         return value
 
     def tallies(self, task: BoundTask, cells: Array, references: Array) -> Iterator[Row]:
-        # `value` and `predicted` are the two edges of a bin.
-        step = 10.0 ** (1 - task.public_decimals) / 2
-        errors = np.abs(cells - references.astype(float))
-        for number, count in sorted(Counter(np.floor(errors / step).tolist()).items()):
-            low, high = number * step, (number + 1) * step
-            yield {"by": "error", "value": f"{low:g}", "predicted": f"{high:g}", "scenes": count}
+        return error_bins(task, np.abs(cells - references.astype(float)))
 
     def difference(self, recorded: Array, fresh: Array) -> float:
         """The mean change, relative to the numbers' mean size."""

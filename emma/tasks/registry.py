@@ -74,6 +74,7 @@ class DeclaredTask(StandardTask):
             target.head,
             label_kind="class" if target.withholds_classes else target.name,
             withholds_classes=target.withholds_classes,
+            unit=target.unit,
         )
 
 
