@@ -5,7 +5,7 @@
     emma write --predictions predictions --data data --regime fine-tuned -o bundles
 
 Each fold gets a new copy of the model, which sees that fold's training scenes only. The task must predict a
-number, a class or ranked beams. Every weight is trained, unless --lora is given.
+number, a position, a class or ranked beams. Every weight is trained, unless --lora is given.
 """
 
 import argparse
@@ -38,9 +38,12 @@ class Model(nn.Module):
         self.backbone = TrainableBackbone(replace(source, options=options)).eval()
         with torch.no_grad():
             width = self.backbone(fold.examples[0][0][None]).shape[-1]
-        self.head = nn.Linear(width, 1 if is_number else fold.task.size)
+        self.head = nn.Linear(width, targets[0].numel() if is_number else fold.task.size)
         # A number is learned in units of its spread, so that one learning rate suits every task.
-        self.offset, self.scale = (targets.mean(), targets.std()) if is_number else (0, 1)
+        self.offset, self.scale = 0, 1
+        if is_number:  # The offset keeps its axes, and with them the precision of the targets.
+            self.offset = targets.mean(dim=0, keepdim=True)
+            self.scale = (targets - self.offset).std()
 
     def forward(self, iq: torch.Tensor) -> torch.Tensor:
         return self.offset + self.scale * self.head(self.backbone(iq))

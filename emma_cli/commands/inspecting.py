@@ -16,14 +16,16 @@ from emma_cli.views import release_lines
 
 @click.command(
     "inspect",
-    epilog=options.example("emma inspect data", "emma inspect data EMMA-AMC-mini-04500000 --plot scene.png"),
+    epilog=options.example(
+        "emma inspect data",
+        "emma inspect data EMMA-AMC-mini-04500000 --plot scene.png",
+        "emma inspect data --run run --plot errors.png",
+    ),
 )
 @click.argument("data", type=options.PATH)
 @click.argument("scene_id", required=False)
-@options.plot("Draw the scene, as .png, .svg or .pdf.")
-@options.repeatable(
-    "--run", "runs", type=options.PATH, metavar="RUN", help="Show this run's predictions for the scene."
-)
+@options.plot("Draw the scene, or without one the runs' position errors, as .png, .svg or .pdf.")
+@options.repeatable("--run", "runs", type=options.PATH, metavar="RUN", help="Show this run's predictions.")
 @options.tabular
 def inspect(
     data: Path, scene_id: str | None, plot: Path | None, runs: tuple[Path, ...], destination: Destination
@@ -35,8 +37,12 @@ def inspect(
 
     release = Release.open(data)
     if scene_id is None:
-        if plot or runs:
-            raise click.UsageError("--plot and --run need a SCENE_ID.")
+        if plot and runs:
+            from emma.analysis.plots.position_plot import plot_positions
+
+            plot_positions(data, runs, plot)
+        elif plot or runs:
+            raise click.UsageError("Give a SCENE_ID, or both --run and --plot to draw position errors.")
         table = Table.of(count_scenes(release))
         header = "".join(printable(line) + "\n" for line in release_lines(release))
         destination.emit(table, text=f"{header}\n{table.as_terminal(destination.is_on_screen)}")
@@ -47,6 +53,8 @@ def inspect(
 
         plot_scene(scene, plot)
     about = scene.manifest.model_dump(mode="json")
+    if frames := scene.scenes.entry.frames:
+        about["axes"] = {"antennas": scene.scenes.entry.num_rx, **frames.model_dump(mode="json")}
     said = {"labels": scene.labels, **({"predictions": scene.predictions} if runs else {})}
     payload, text = about | said, to_yaml(about) + to_yaml(said, line_per_value=True)
     rows = [[key, value if isinstance(value, str) else json.dumps(value)] for key, value in payload.items()]

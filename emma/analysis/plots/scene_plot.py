@@ -1,4 +1,4 @@
-"""A scene's picture: spectrogram, constellation and angle spectrum, or its boxes on the spectrogram."""
+"""A scene's picture: its spectrogram with the constellation and angles or with boxes, or its frames."""
 
 from pathlib import Path
 from typing import Any
@@ -7,16 +7,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import EngFormatter
 
 from emma.analysis.inspection import InspectedScene
 from emma.analysis.plots.figures import save_figure
 from emma.metrics.base import Array
 from emma.schemas.recipe import ArraySpec
+from emma.schemas.release import FrameAxes
 from emma.schemas.task import task_of
 from emma.text import printable
 
 _MAX_POINTS = 4096
 _COLOURS = ("#56b4e9", "#e69f00", "#009e73", "#f0e442", "#cc79a7", "#d55e00", "#0072b2")
+_BIN_UNITS = {"subcarrier": ("frequency", "Hz"), "delay": ("delay", "s"), "range": ("range", "m")}
 
 
 def plot_scene(scene: InspectedScene, path: Path) -> None:
@@ -28,7 +31,9 @@ def plot_scene(scene: InspectedScene, path: Path) -> None:
     emitters, rate_hz = metadata.get("emitters", []), metadata.get("scene", {}).get("sample_rate_hz")
 
     figure = Figure(figsize=(13, 4.2), layout="constrained")
-    if boxes := _boxes_of(scene):
+    if frames := scene.scenes.entry.frames:
+        _frames(figure, signal.reshape(len(signal), frames.bins, frames.frames), frames)
+    elif boxes := _boxes_of(scene):
         figure.set_figheight(0.6 + 3.6 * len(boxes))
         families = sorted({box["family"] for own in boxes.values() for box in own})
         for axes, (title, own) in zip(
@@ -49,6 +54,37 @@ def plot_scene(scene: InspectedScene, path: Path) -> None:
     ]
     figure.suptitle(printable(f"{scene.manifest.scene_id}:  {',  '.join(facts)}"), parse_math=False)
     save_figure(figure, path)
+
+
+def _frames(figure: Figure, values: Array, about: FrameAxes) -> None:
+    """Amplitude and Doppler in each bin of `values` (antennas, bins, frames), as means over the antennas."""
+    left, right = figure.subplots(1, 2, sharey=True)
+    rate_hz, count = about.frame_rate_hz, about.frames
+    bins = np.array([0, about.bins]) - 0.5
+    left.set_ylabel(about.bin_kind or "bin")
+    if about.bin_kind and about.bin_spacing:
+        name, unit = _BIN_UNITS[about.bin_kind]
+        bins *= about.bin_spacing
+        left.set_ylabel(f"{name} from the first bin")
+        left.yaxis.set_major_formatter(EngFormatter(unit))
+    edges = np.array([0, count]) - 0.5
+    _levels(left, values, (*edges / (rate_hz or 1), *bins))
+    left.set(title="Amplitude", xlabel="time (s)" if rate_hz else "frame")
+    # What stands still is often so strong that it would hide all that moves.
+    moving = (values - values.mean(axis=-1, keepdims=True)) * np.hanning(count + 2)[1:-1]
+    dopplers = (edges - count // 2) * (rate_hz or 1) / count
+    _levels(right, np.fft.fftshift(np.fft.fft(moving), -1), (*dopplers, *bins))
+    title = "Doppler of the amplitude" if about.amplitudes_only else "Doppler"
+    right.set(title=f"{title}, without each bin's mean", xlabel="Hz" if rate_hz else "cycles per frame")
+
+
+def _levels(axes: Axes, values: Array, extent: Any, colours: str | None = None) -> None:
+    """The power of `values` (antennas, rows, columns), in dB below its peak."""
+    power = (np.abs(values) ** 2).mean(axis=0)
+    level_db = 10 * np.log10(power / (power.max() or 1) + 1e-6)
+    lowest_db = np.percentile(level_db, 3)
+    image = axes.imshow(level_db, colours, origin="lower", aspect="auto", extent=extent, vmin=lowest_db)
+    axes.figure.colorbar(image, ax=axes, label="dB")
 
 
 def _boxes_of(scene: InspectedScene) -> dict[str, list[dict[str, Any]]]:
@@ -89,20 +125,9 @@ def _spectrogram(axes: Axes, signal: Array, rate_hz: float | None, colours: str 
     samples = signal.shape[1]
     size = min(int(2 * np.sqrt(samples)), samples)
     frames = np.lib.stride_tricks.sliding_window_view(signal, size, axis=1)[:, :: max(size // 4, 1)]
-    power = (np.abs(np.fft.fftshift(np.fft.fft(frames * np.hanning(size + 2)[1:-1]), axes=-1)) ** 2).mean(
-        axis=0
-    )
-    level_db = 10 * np.log10(power.T / (power.max() or 1) + 1e-6)
+    spectra = np.fft.fftshift(np.fft.fft(frames * np.hanning(size + 2)[1:-1]), axes=-1)
     duration, half = (samples / rate_hz * 1e6, rate_hz / 2e6) if rate_hz else (samples, 0.5)
-    image = axes.imshow(
-        level_db,
-        colours,
-        origin="lower",
-        aspect="auto",
-        extent=(0, duration, -half, half),
-        vmin=np.percentile(level_db, 3),
-    )
-    axes.figure.colorbar(image, ax=axes, label="dB")
+    _levels(axes, spectra.swapaxes(1, 2), (0, duration, -half, half), colours)
     units = ("time (µs)", "frequency (MHz)") if rate_hz else ("sample", "cycles per sample")
     axes.set(title="Spectrogram", xlabel=units[0], ylabel=units[1])
 
