@@ -13,7 +13,9 @@ from benchmarks.measure import wall_s
 from benchmarks.sections import Rows
 from emma.backbones.backbone import Backbone
 from emma.backbones.encoding import BATCH_SIZE, Encoder
+from emma.backbones.inputs.adapter import described
 from emma.datasets import EMMADataset
+from emma.datasets.dataset import Context
 from emma.harness import evaluate, load_backbone
 from emma.parallel import Pool, keep_heap, silent
 
@@ -70,14 +72,14 @@ def adapters() -> Rows:
     iq = torch.from_numpy(np.stack([dataset.iq(index) for index in range(len(dataset))]))
     for name, settings in _ADAPTED.items():
         backbone = load_backbone(name, input=settings)
-        pieces = backbone.input.arranged(backbone.input.windows(iq))
+        pieces = backbone.input.arranged(backbone.input.windows(iq, Context())[0])
         best = min((8, 16, 32, 64), key=lambda size: wall_s(partial(_bare, backbone, pieces[:128], size)))
         calls = partial(_bare, backbone, pieces, best), partial(_encode, backbone, dataset, 1)
         # A busy host only adds time, so the least of three rounds counts.
         plain_s, ours_s = np.min([[wall_s(call) for call in calls] for _ in range(3)], axis=0)
         yield {
             "Backbone": f"`{name}`",
-            "A scene becomes": backbone.input.described(iq.shape[1], iq.shape[3]),
+            "A scene becomes": described(backbone.input, iq[0], Context()),
             "Bare loop (s)": f"{plain_s:.1f}",
             "EMMA (s)": f"{ours_s:.1f}",
             "Ratio": f"{ours_s / plain_s:.2f}",

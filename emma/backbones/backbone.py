@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from emma.backbones.identity.shipped import revision_of
 from emma.backbones.inputs.adapter import batch_method
 from emma.backbones.inputs.layouts import Input, input_of
 from emma.backbones.spec import BackboneSource, CheckedSource
+from emma.datasets.dataset import Context
 from emma.errors import BackboneError, EmmaError, FormatVersionError
 from emma.hashing import hash_json, hash_parts
 from emma.primitives import Track
@@ -131,6 +133,14 @@ class Backbone:
     def tracks(self) -> list[Track]:
         """The tracks whose scenes the model can be given."""
         return [Track.FRAMES] if self.identity.input.get("layout") == "frames" else list(Track)
+
+    def reader(self, context: Context, across_radios: bool = False) -> tuple[Any, Input | None]:
+        """What is called on scenes of this kind, and what it takes: the model, or its `encode_frames`."""
+        wanted = self.input_across_radios if across_radios else self.input
+        if context.frames and callable(method := getattr(self.model, "encode_frames", None)):
+            in_shape = replace(wanted or Input(), layout="frames", samples=None, size=None)
+            return SimpleNamespace(encode=method), in_shape
+        return self.model, wanted
 
     def ranking(self, layer: str) -> "Backbone":
         """This backbone scored on `layer`, which makes it another model with a fingerprint of its own."""

@@ -23,9 +23,10 @@ from emma.backbones.features import (
 from emma.backbones.identity.own_code import noting_reads
 from emma.backbones.inputs.adapter import adapted, batch_method
 from emma.backbones.inputs.layouts import Input
-from emma.datasets.dataset import Context
+from emma.datasets.dataset import Context, EMMADataset, contexts, shared_context
 from emma.errors import BackboneError, UsageError, suggest
 from emma.metrics.base import Array
+from emma.primitives import Track
 from emma.schemas.recipe import ArraySpec
 
 Widths = dict[str, int]
@@ -55,21 +56,35 @@ class Batch:
     def context_of(self, index: int) -> Context:
         return self.contexts[index] if self.contexts else Context()
 
+    @property
+    def scene_shape(self) -> tuple[int, ...]:
+        """(antennas, 2, samples), or (antennas, frames, bins)."""
+        own = self.context_of(0)
+        return (self.iq.shape[1], own.frames, own.bins) if own.frames and own.bins else (*self.iq.shape[1:],)
+
     def first_call(self, device: torch.device) -> tuple[torch.Tensor, Context]:
         """What `encode` is given first: a scene, or a slice of one where grids are wanted."""
         return (slices(self.iq[0])[0] if self.wants_grids else self.iq[0]).to(device), self.context_of(0)
 
 
-def noise_batch(count: int) -> Batch:
-    """Always the same `count` scenes of noise, on 4 antennas and 4096 samples."""
+def noise_batch(count: int, tracks: Sequence[Track] = tuple(Track)) -> Batch:
+    """Always the same `count` scenes of noise, on 4 antennas and 4096 samples, or 64 frames of 64 bins."""
     noise = 0.1 * torch.randn(count, 4, 2, 4096, generator=torch.Generator().manual_seed(0))
     context = Context(20e6, 2.44e9, tuple(ArraySpec().positions()))
+    if Track.ARRAY not in tracks:
+        axes = {"frames": 64, "bins": 64, "bin_kind": "subcarrier", "bin_spacing": 312.5e3}
+        context = Context(**{**context, **axes, "kind": "frames", "frame_rate_hz": 100.0})
     return Batch(noise, [f"noise-{number}" for number in range(count)], [context] * count)
 
 
-def takes_context(backbone: Backbone) -> bool:
-    methods = ("encode", "encode_batch", "encode_grid")
-    return any(has_context(getattr(backbone.model, name, None)) for name in methods)
+def needed_contexts(backbone: Backbone, dataset: EMMADataset) -> list[Context] | None:
+    """The context of each scene of one dataset, as far as the model or its input reads it."""
+    shared = shared_context(dataset.entry)
+    model, wanted = backbone.reader(shared)
+    methods = (getattr(model, name, None) for name in ("encode", "encode_batch", "encode_grid"))
+    if any(map(has_context, methods)) or (wanted and wanted.sample_rate):
+        return contexts(dataset)
+    return [shared] * len(dataset) if shared.frames else None
 
 
 def _finite(layers: dict[str, torch.Tensor], scene: str) -> dict[str, Array]:
@@ -96,15 +111,18 @@ def _call(
 
 
 def _outputs(backbone: Backbone, batch: Batch, batched: bool) -> list[dict[str, Array]]:
-    iq, method = batch.iq.to(backbone.device), batch_method(backbone.model) if batched else None
-    contexts = batch.contexts or [Context()] * len(iq)
+    model, wanted = backbone.reader(batch.context_of(0), batch.across_radios)
+    iq, method = batch.iq.to(backbone.device), batch_method(model) if batched else None
+    told = batch.contexts or [Context()] * len(iq)
     remedy = f"The input is float32 of shape {tuple(iq.shape[1:])}: antennas, I and Q, samples."
-    if wanted := backbone.input_across_radios if batch.across_radios else backbone.input:
+    if told[0].frames:
+        remedy = f"A scene has the shape {batch.scene_shape}: antennas, frames, bins."
+    if wanted:
         remedy += f" The model takes it under {wanted.flags}."
-    # A call has one context, so scenes from different carriers go in apart.
+    # A call has one context, so scenes from different carriers or rates go in apart.
     calls: dict[object, list[int]] = {}
-    is_told = has_context(method)
-    for index, context in enumerate(contexts):
+    is_told = has_context(method) or (wanted and wanted.sample_rate)
+    for index, context in enumerate(told):
         calls.setdefault((context if is_told else None) if method else index, []).append(index)
     found: dict[int, dict[str, Array]] = {}
     for members in calls.values():
@@ -112,7 +130,7 @@ def _outputs(backbone: Backbone, batch: Batch, batched: bool) -> list[dict[str, 
         own = iq[members[0] : members[-1] + 1] if members[-1] - members[0] < len(members) else iq[members]
         doing = f"encode_batch on the scenes from {scenes[0]}" if method else f"encode on scene {scenes[0]}"
         with users_code(doing, remedy):
-            outputs = _call(backbone.model, wanted, own, contexts[members[0]], scenes, method is not None)
+            outputs = _call(model, wanted, own, told[members[0]], scenes, method is not None)
         found |= dict(zip(members, map(_finite, outputs, scenes), strict=True))
     return [found[index] for index in range(len(iq))]
 

@@ -15,16 +15,17 @@ from emma.backbones.calls import (
     Batch,
     Widths,
     encode_layers,
+    needed_contexts,
     noise_batch,
     ranked_layer,
     split_layers,
-    takes_context,
 )
 from emma.backbones.guesses import refuse_guesses
-from emma.backbones.inputs.adapter import batch_method, input_hint
+from emma.backbones.inputs.adapter import batch_method, described, input_hint
+from emma.backbones.inputs.layouts import Input
 from emma.backbones.loading import load_backbone
-from emma.datasets.dataset import Data, EMMADataset, contexts, open_data
-from emma.errors import BackboneError
+from emma.datasets.dataset import Data, EMMADataset, open_data, shared_context
+from emma.errors import BackboneError, UsageError
 from emma.metrics.base import Array
 from emma.schemas.backbone import BackboneIdentity
 
@@ -90,13 +91,14 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
         return np.abs(ours - theirs) > max(tolerance, least) * sizes
 
     loaded = backbone.walk().weights
+    model, wanted = backbone.reader(batch.context_of(0))
     try:
         first, widths = run(forwards, False, None)
     except BackboneError as error:
         if error.__cause__ is None:  # The model ran, and its output is at fault.
             raise
         scene, context = batch.first_call(backbone.device)
-        hint = input_hint(backbone.model, backbone.input, scene, context, str(error.__cause__))
+        hint = input_hint(model, wanted, scene, context, str(error.__cause__))
         raise BackboneError(f"{error}\n{hint or _NO_HINT}") from error.__cause__
     weights = require_same_weights(loaded, backbone, scenes[0])
     refuse_guesses(backbone, batch)
@@ -107,7 +109,7 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
         )
     backwards = again(forwards[::-1], False)[::-1]
     fail_where(differ(backwards, first), "depends on the order of scenes. Keep no state between calls.")
-    if batch_method(backbone.model):
+    if batch_method(model):
         batched = again(forwards, True)
         apart = differ(batched, first, _BATCH_TOLERANCE)
         if apart.any():
@@ -130,12 +132,16 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
 
 def first_batch(backbone: Backbone, dataset: EMMADataset, count: int) -> Batch:
     """Scenes from the start of the first shard, whatever the view selects. A grid costs as much as many."""
+    if backbone.input:
+        backbone.input.require_kind(shared_context(dataset.entry), dataset.dataset_id)
+    if dataset.wants_grids and dataset.entry.frames:
+        raise UsageError(f"{dataset.dataset_id} holds frames, and boxes are found only in I/Q.")
     shard = dataset.shards[0]
     count = min(count, shard.count, CHECKED_GRIDS if dataset.wants_grids else count)
     ids, hashes = (column[:count].tolist() for column in dataset.stored_columns("scene_id", "iq_hash"))
     iq = torch.from_numpy(np.concatenate(list(shard.signals(hashes))))
     whole = EMMADataset(dataset.release, dataset.dataset_id, dataset.splits[0])
-    told = contexts(whole)[: len(ids)] if takes_context(backbone) else None
+    told = needed_contexts(backbone, whole.select(slice(count)))
     return Batch(iq, ids, told, dataset.wants_grids, dataset.shares_head)
 
 
@@ -194,14 +200,15 @@ class CheckReport:
 def check_backbone(source: Any, data: Data = None, scenes: int = 32) -> CheckReport:
     """Hold a backbone, as `load_backbone` takes it, to the encoding contract.
 
-    It encodes up to `scenes` scenes of each dataset; without `data`, noise on 4 antennas and 4096 samples. A
+    It encodes up to `scenes` scenes of each dataset of its tracks; without `data`, noise on 4 antennas. A
     failure is a BackboneError that names the scene and the remedy.
     """
     backbone = load_backbone(source)
     if data is None:
-        datasets, samples = [], {"noise": noise_batch(scenes)}
+        datasets, samples = [], {"noise": noise_batch(scenes, backbone.tracks)}
     else:
         datasets = EMMADataset.each_of(open_data(data))
+        datasets = [item for item in datasets if item.entry.track in backbone.tracks] or datasets
         samples = {item.dataset_id: first_batch(backbone, item, scenes) for item in datasets}
 
     @cache
@@ -215,8 +222,11 @@ def check_backbone(source: Any, data: Data = None, scenes: int = 32) -> CheckRep
         unfit = failing_twins(datasets, check, check)
         layers = {name: checked(name) for name in samples if name not in unfit}
     ranked = {name: ranked_layer(backbone, widths) for name, widths in layers.items()}
-    shapes = {name: tuple(samples[name].iq.shape[1:]) for name in layers}
-    wanted = backbone.input
+    pieces = {}
+    for name in layers:
+        scene, context = samples[name].iq[0], samples[name].context_of(0)
+        if wanted := backbone.reader(context)[1] or (Input() if context.frames else None):
+            pieces[name] = described(wanted, scene, context)
     return CheckReport(
         identity=backbone.identity,
         widths={name: widths[ranked[name]] for name, widths in layers.items()},
@@ -224,7 +234,7 @@ def check_backbone(source: Any, data: Data = None, scenes: int = 32) -> CheckRep
         opaque=backbone.opaque,
         layers=list(dict.fromkeys(name for widths in layers.values() for name in widths)),
         ranked_layers=ranked,
-        shapes=shapes,
-        pieces={name: wanted.described(shape[0], shape[2]) for name, shape in shapes.items() if wanted},
+        shapes={name: samples[name].scene_shape for name in layers},
+        pieces=pieces,
         layer_widths=layers,
     )

@@ -22,7 +22,7 @@ from emma.backbones.cache import Embeddings
 from emma.backbones.calls import Batch, Widths, encode_layers, ranked_layer
 from emma.backbones.checks import failing_twins, require_same_weights
 from emma.backbones.features import GRID, UNNAMED
-from emma.backbones.trials import Cost, Trial, stored_contexts
+from emma.backbones.trials import Cost, Trial, stored_contexts, treatment
 from emma.backbones.workers import Errand
 from emma.datasets.dataset import Context, EMMADataset
 from emma.datasets.shards import Shard
@@ -111,6 +111,8 @@ class Encoder:
         self._done: dict[tuple[object, ...], list[Path]] = {}
         self.platform: dict[str, str] = self._where_encoded(describe_platform)
         """`describe_platform`, of a worker if the work goes to a cluster."""
+        self.inputs: dict[str, str] = {}
+        """The `treatment` of each encoded dataset that has frames, or whose scenes were to be resampled."""
         identity, root = backbone.identity, cache.embeddings_root()
         about = {"backbone": identity.name, "fingerprint": identity.fingerprint}
         if use_cache and not identity.certain:
@@ -232,6 +234,9 @@ class Encoder:
         # What the model really does enters the key too, in case it reads something that no walk can see.
         behaviour, widths = self._digest_and_widths(dataset)
         every_context = stored_contexts(self.backbone, dataset)
+        if every_context and (words := treatment(self.backbone, dataset, every_context)):
+            self.inputs[dataset.dataset_id] = words
+            log.info("%s: %s.", dataset.dataset_id, words)
         ids, hashes = (column.tolist() for column in dataset.stored_columns("scene_id", "iq_hash"))
         jobs, start = [], 0
         for shard in dataset.shards:

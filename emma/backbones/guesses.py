@@ -39,19 +39,21 @@ def refuse_guesses(backbone: Backbone, batch: Batch, layers: Sequence[str] = ())
         return
     if backbone.pinned and backbone.pinned.network:  # EMMA itself orders and pools a hub model's layers.
         return
-    (scene, context), wanted = batch.first_call(backbone.device), backbone.input or Input()
+    scene, context = batch.first_call(backbone.device)
+    model, wanted = backbone.reader(context)
+    wanted = wanted or Input()
     with users_code(f"encode on scene {batch.scene_ids[0]}"):
-        output = first_output(backbone.model, wanted, scene.clone(), context)
+        output = first_output(model, wanted, scene.clone(), context)
     if backbone.pinned and (sign := backbone.pinned.training_sign()):
         raise BackboneError(
             f"{backbone.identity.name} was saved in training mode: {sign}. "
             "Call model.eval(), and export it again."
         )
-    shapes = _shapes(backbone, output)
+    shapes = _shapes(model, output)
     _require_layer(backbone, output, shapes)
     for layer in layers or [ranked_layer(backbone, dict.fromkeys(shapes, 0))]:
         if len(shapes[layer]) > 1 and not wanted.feature_axis:
-            longer = _longer_shapes(backbone, wanted, scene, context).get(layer)
+            longer = _longer_shapes(model, wanted, scene, context).get(layer)
             _require_feature_axis(backbone, layer, shapes[layer], longer)
 
 
@@ -107,10 +109,10 @@ def _parts_of(names: list[str], every: list[str]) -> list[str]:
     return list(dict.fromkeys(parts)) if others else ["all"]
 
 
-def _shapes(backbone: Backbone, output: Any) -> dict[str, Shape]:
+def _shapes(model: Any, output: Any) -> dict[str, Shape]:
     """Of each layer of a `first_output`, without the axis of its batch."""
     layers = output if isinstance(output, Mapping) else {UNNAMED: output}
-    first = 0 if hasattr(backbone.model, "encode") else 1
+    first = 0 if hasattr(model, "encode") else 1
     return {
         str(name): tuple(getattr(as_tensor(layer), "shape", ()))[first:] for name, layer in layers.items()
     }
@@ -127,14 +129,14 @@ def _require_layer(backbone: Backbone, output: Any, shapes: dict[str, Shape]) ->
         )
 
 
-def _longer_shapes(
-    backbone: Backbone, wanted: Input, scene: torch.Tensor, context: Context
-) -> dict[str, Shape]:
+def _longer_shapes(model: Any, wanted: Input, scene: torch.Tensor, context: Context) -> dict[str, Shape]:
     """The layers' shapes for a piece of twice the size; none if the model takes no other size."""
     samples = 2 * (wanted.samples or scene.shape[-1])
     longer = replace(wanted, samples=samples, size=wanted.size and 2 * wanted.size)
+    if wanted.layout == "frames":
+        longer = replace(wanted, frames=2 * (wanted.frames or context.frames or 1))
     with suppress(BackboneError), users_code("encode"):
-        return _shapes(backbone, first_output(backbone.model, longer, scene.clone(), context))
+        return _shapes(model, first_output(model, longer, scene.clone(), context))
     return {}
 
 

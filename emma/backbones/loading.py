@@ -60,7 +60,7 @@ def load_backbone(
     if backbone.unloaded and backbone is not source:
         try:
             with backbone.frozen():
-                require_loaded(backbone, noise_batch(1))
+                require_loaded(backbone, noise_batch(1, backbone.tracks))
         except UnloadedError:
             raise
         except BackboneError:
@@ -244,7 +244,7 @@ def _output_on_noise(input: dict[str, Any], model: Any) -> bytes | None:
     try:
         backbone = Backbone(model, input=input)
         with backbone.frozen():
-            return encode_layers(backbone, noise_batch(1), batched=False)[0].tobytes()
+            return encode_layers(backbone, noise_batch(1, backbone.tracks), batched=False)[0].tobytes()
     except BackboneError:
         return None
 

@@ -1,5 +1,7 @@
 """Any torch backbone as a module that can be trained."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,13 +12,14 @@ from emma.backbones.inputs.adapter import adapted
 from emma.backbones.inputs.layouts import Input
 from emma.backbones.loading import load_backbone
 from emma.datasets.dataset import Context
-from emma.errors import BackboneError
+from emma.errors import BackboneError, UsageError
 
 
 class TrainableBackbone(torch.nn.Module):
     """The model of `source`, as `load_backbone` takes it, with its input adapter and with gradients.
 
-    It maps I/Q of shape (scenes, antennas, 2, samples) to the ranked layer, of shape (scenes, D).
+    It maps I/Q of shape (scenes, antennas, 2, samples), or complex frames of shape (scenes, antennas, frames,
+    bins), to the ranked layer, of shape (scenes, D). `context` holds the settings that those scenes share.
     """
 
     def __init__(self, source: Any) -> None:
@@ -30,12 +33,21 @@ class TrainableBackbone(torch.nn.Module):
         for weight in weights:
             weight.requires_grad_()
 
-    def forward(self, iq: torch.Tensor, context: Context | None = None) -> torch.Tensor:
-        backbone = self._backbone
+    def forward(self, iq: torch.Tensor, context: Mapping[str, Any] | None = None) -> torch.Tensor:
+        backbone, told = self._backbone, Context(**context or {})
+        if iq.is_complex() and iq.ndim == 4:
+            told = replace(told, kind="frames", frames=iq.shape[2], bins=iq.shape[3])
+            iq = torch.stack([iq.real, iq.imag], dim=2).transpose(3, 4).flatten(3).float()
+        model, wanted = backbone.reader(told)
+        wanted = wanted or Input()
+        if wanted.layout == "frames" and not told.frames:
+            raise UsageError("The model has the layout frames, but got I/Q. Stack EMMADataset.frames(index).")
+        if wanted.sample_rate and context is None:
+            raise UsageError('To resample, pass the scenes\' rate, as in context={"sample_rate_hz": 20e6}.')
         if not self._is_checked:
             with backbone.frozen(torch.get_num_threads()):
-                refuse_guesses(backbone, Batch(iq[:1], ["of a batch"], [context or Context()]))
+                refuse_guesses(backbone, Batch(iq[:1], ["of a batch"], [told]))
             self._is_checked = True
-        layers = adapted(backbone.model, backbone.input or Input(), iq, context or Context(), "of a batch")
+        layers = adapted(model, wanted, iq, told, "of a batch")
         widths = {name: rows.shape[-1] for name, rows in layers.items()}
         return layers[ranked_layer(backbone, widths)].float()

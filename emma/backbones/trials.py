@@ -3,6 +3,7 @@
 import inspect
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,10 +16,12 @@ from torch.nn.parameter import is_lazy
 from torch.utils.flop_counter import FlopCounterMode, flop_registry
 
 from emma.backbones.backbone import Backbone, set_until
-from emma.backbones.calls import Batch, Widths, encode_layers, takes_context
+from emma.backbones.calls import Batch, Widths, encode_layers, needed_contexts
 from emma.backbones.checks import first_batch, run_checks
 from emma.backbones.guesses import refuse_guesses
-from emma.datasets.dataset import Context, EMMADataset, contexts
+from emma.backbones.inputs.layouts import FRAMES_RULE
+from emma.backbones.inputs.resampling import why_unchanged
+from emma.datasets.dataset import Context, EMMADataset
 from emma.datasets.release import Release
 from emma.errors import BackboneError
 from emma.hashing import hash_parts
@@ -99,11 +102,25 @@ def measure_cost(backbone: Backbone, batch: Batch) -> Cost:
 
 
 def stored_contexts(backbone: Backbone, dataset: EMMADataset) -> list[Context] | None:
-    """The context of every stored scene of the dataset's splits, if the backbone takes them."""
-    if not takes_context(backbone):
-        return None
-    views = (EMMADataset(dataset.release, dataset.dataset_id, split) for split in dataset.splits)
-    return [context for view in views for context in contexts(view)]
+    """The context of every stored scene of the dataset's splits, if the backbone needs them."""
+    return needed_contexts(backbone, dataset.members[0])
+
+
+def treatment(backbone: Backbone, dataset: EMMADataset, told: Sequence[Context]) -> str:
+    """In words, the rule by which frames reach the model, and which scenes are resampled."""
+    wanted, facts = backbone.reader(told[0])[1], []
+    if told[0].frames:
+        ways = {"frames": "as frames", "spectrogram": "as a picture of the frames"}
+        way = ways.get(wanted.layout if wanted else "", "as each bin's series in turn")
+        facts.append(f"frames go in {way} ({FRAMES_RULE})")
+    if wanted and (rate_hz := wanted.sample_rate):
+        reasons = Counter(why_unchanged(rate_hz, context) for context in told)
+        if dataset.wants_grids and callable(getattr(backbone.model, "encode_grid", None)):
+            reasons = Counter({"encode_grid gets the whole scene": len(told)})
+        for why, count in reasons.items():
+            fate = f"pass as they are, since {why}" if why else f"are resampled to {rate_hz:,} Hz"
+            facts.append(f"{count:,} of {len(told):,} scenes {fate}")
+    return "; ".join(facts)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import copy
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 Data = StrPath | Release | None
 _GIVES_AWAY = {
-    "sample_rate_hz": {"sample_rate_hz", "sample_rate"},
+    "sample_rate_hz": {"sample_rate_hz", "sample_rate", "frame_rate_hz", "frame_rate"},
+    "frame_rate_hz": {"sample_rate_hz", "sample_rate", "frame_rate_hz", "frame_rate"},
+    "bin_spacing": {"bin_spacing"},
     "carrier_hz": {"carrier_hz", "carrier", "band"},
 }
 """The labels that each setting would answer. It is withheld from a dataset that has one of them."""
@@ -175,6 +177,14 @@ class EMMADataset:
         (block,) = shard.signals([hashes[row]], offset)
         return block[0]
 
+    def frames(self, index: int) -> Array:
+        """A scene of channel estimates or radar sweeps: complex64 of shape (num_rx, frames, bins)."""
+        (name, _), *_ = self._locate(index)
+        if not (axes := self.release.entry(name).frames):
+            raise UsageError(f"{name} holds I/Q, not frames. Read it with iq(index).")
+        planes = self.iq(index).reshape(-1, 2, axes.bins, axes.frames)
+        return np.ascontiguousarray((planes[:, 0] + 1j * planes[:, 1]).transpose(0, 2, 1))
+
     def scene_manifest(self, index: int) -> SceneManifest:
         """A scene's origin and metadata, which a blind pack does not hold."""
         _, _, shard, offset = self._locate(index)
@@ -205,6 +215,14 @@ class Context(Mapping[str, Any]):
     carrier_hz: float | None = None
     positions_wavelengths: tuple[tuple[float, float, float], ...] | None = None
     """Each antenna's place: x along broadside, y towards positive angles, and z up."""
+    kind: str = "iq"
+    """`iq`, or `frames`, of which the fields below tell as those of `FrameAxes` do."""
+    frames: int | None = None
+    bins: int | None = None
+    bin_kind: str | None = None
+    bin_spacing: float | None = None
+    frame_rate_hz: float | None = None
+    amplitudes_only: bool = False
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
@@ -250,6 +268,16 @@ def blind_tunings(pack: Release, dataset_id: str) -> list[str]:
     return cells
 
 
+def shared_context(entry: DatasetEntry) -> Context:
+    """What holds for all scenes of a dataset."""
+    context = Context(positions_wavelengths=tuple(entry.array.positions()) if entry.array else None)
+    if not entry.frames:
+        return context
+    withheld = _GIVES_AWAY.keys() - _disclosed_settings(entry)
+    told = {name: value for name, value in entry.frames if name in context and name not in withheld}
+    return replace(context, kind="frames", **told)
+
+
 def contexts(dataset: EMMADataset) -> list[Context]:
     """The context of each scene, in the view's order."""
     stored = []
@@ -258,7 +286,7 @@ def contexts(dataset: EMMADataset) -> list[Context]:
             cells = blind_tunings(member.release, member.dataset_id)
         else:
             cells = [cell for shard in member.shards for cell in tunings(shard)]
-        positions = tuple(member.entry.array.positions()) if member.entry.array else None
-        known = {cell: Context(**json.loads(cell), positions_wavelengths=positions) for cell in set(cells)}
+        shared = shared_context(member.entry)
+        known = {cell: replace(shared, **json.loads(cell)) for cell in set(cells)}
         stored += [known[cell] for cell in cells]
     return [stored[row] for row in dataset.rows]

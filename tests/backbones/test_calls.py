@@ -17,7 +17,7 @@ from support import TINY, edit_cell, edit_json, emma, small_recipe
 
 class Told:
     def encode(self, iq, context):
-        assert set(context) == {"sample_rate_hz", "carrier_hz", "positions_wavelengths"}
+        assert set(context) >= {"sample_rate_hz", "carrier_hz", "positions_wavelengths"}
         spacing = context.positions_wavelengths[1][1]
         return torch.tensor([context["carrier_hz"], context.sample_rate_hz, spacing], dtype=torch.float64)
 

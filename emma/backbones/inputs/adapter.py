@@ -13,6 +13,7 @@ import torch
 
 from emma.backbones.features import batch_vectors, call, has_context, pooled, scene_vectors, stacked
 from emma.backbones.inputs.layouts import LAYOUTS, PICTURE_SIDE, Input, stretches
+from emma.backbones.inputs.resampling import resampled
 from emma.datasets.dataset import Context
 
 _MOST_PIECES = 16
@@ -40,13 +41,14 @@ def adapted(
     """Each layer's mean over the pieces of each scene, with gradients. Errors name the scene `first`."""
     encode = getattr(model, "encode", None)
     method = batch_method(model) if batched or not encode else None
+    iq, context = resampled(iq, wanted.sample_rate, context)
     groups = stretches(iq.shape[1], wanted.antennas)
     # A call has one context, and each group of antennas has positions of its own.
     parts = groups.split(1) if has_context(method or encode) else [groups]
     results = []
     for part in parts:
-        own = _of_group(context, part[0])
-        windows = wanted.windows(iq[:, part].flatten(0, 1))
+        grouped = iq[:, part].flatten(0, 1) if wanted.antennas else iq.clone()
+        windows, own = wanted.windows(grouped, _of_group(context, part[0]))
         # A picture is as large as a whole scene's, however short its window.
         step = len(iq) * (1 if wanted.size else min(len(windows) // len(iq), _MOST_PIECES))
         chunks = []
@@ -69,10 +71,24 @@ def _of_group(context: Context, antennas: torch.Tensor) -> Context:
     return replace(context, positions_wavelengths=positions and tuple(positions[i] for i in antennas))
 
 
+def _first_windows(wanted: Input, scene: torch.Tensor, context: Context) -> tuple[torch.Tensor, Context]:
+    """Those of the first group of antennas."""
+    group = stretches(len(scene), wanted.antennas)[0]
+    return wanted.windows(*resampled(scene[None, group], wanted.sample_rate, _of_group(context, group)))
+
+
+def described(wanted: Input, scene: torch.Tensor, context: Context) -> str:
+    """What becomes of a scene, such as `4 pieces of (1, 2, 1024)`."""
+    windows, _ = _first_windows(wanted, scene, context)
+    count, piece = len(stretches(len(scene), wanted.antennas)) * len(windows), wanted.arranged(windows[:1])[0]
+    kind = ", complex" if piece.is_complex() else ""
+    return f"{count} piece{'s' * (count > 1)} of {tuple(piece.shape)}{kind}"
+
+
 def first_output(model: Any, wanted: Input, scene: torch.Tensor, context: Context) -> Any:
     """What the model itself returns for the first piece of a scene: from `encode`, or as a batch of one."""
-    group = stretches(len(scene), wanted.antennas)[0]
-    pieces, own = wanted.arranged(wanted.windows(scene[None, group])[:1]), _of_group(context, group)
+    windows, own = _first_windows(wanted, scene, context)
+    pieces = wanted.arranged(windows[:1])
     if callable(getattr(model, "encode", None)):
         return call(model.encode, pieces[0], own)
     return call(batch_method(model) or model, pieces, own)
@@ -95,16 +111,21 @@ def _candidates(layout: str, mentioned: list[int]) -> Iterator[Input]:
         yield from (Input(layout=layout, size=side) for side in dict.fromkeys(sides))
         return
     antennas = dict.fromkeys([None, *_ANTENNAS, *(number for number in mentioned if 0 < number <= 64)])
+    if layout == "frames":
+        sizes = dict.fromkeys([None, *(number for number in mentioned if 2 <= number <= 2048)])
+        axes = sorted(product(antennas, sizes, sizes), key=lambda shape: -shape.count(None))
+        yield from (Input(count, layout=layout, frames=frames, bins=bins) for count, frames, bins in axes)
+        return
     samples = dict.fromkeys([None, *_SAMPLES, *(number for number in mentioned if 8 <= number <= 1 << 16)])
     shapes = sorted(product(antennas, samples), key=lambda shape: -shape.count(None))
     yield from (Input(*shape, layout) for shape in shapes)
 
 
 def _runs(model: Any, wanted: Input, scene: torch.Tensor, context: Context) -> bool:
-    one_window = scene[None, ..., stretches(scene.shape[-1], wanted.samples)[0]]
     try:
         with redirect_stdout(StringIO()):
-            adapted(model, wanted, one_window, context, "", batched=False)
+            one_window = scene[None, ..., stretches(scene.shape[-1], wanted.samples)[0]]
+            adapted(model, wanted, scene[None] if wanted.size else one_window, context, "", batched=False)
     except (Exception, SystemExit):
         return False
     return True
@@ -115,7 +136,8 @@ def input_hint(model: Any, failed: Input | None, scene: torch.Tensor, context: C
     failed, deadline = failed or Input(), time.monotonic() + _SECONDS
     numbers = [int(text) for text in re.findall(r"\b\d{1,6}\b", error)[:8]]
     found: list[Input] = []
-    for layout in dict.fromkeys([failed.layout, *LAYOUTS]):
+    # A model that was made for frames may happen to run on I/Q of some shape, which would not be right.
+    for layout in ["frames"] if failed.layout == "frames" else dict.fromkeys([failed.layout, *LAYOUTS]):
         for wanted in _candidates(layout, [*numbers, *(number // 2 for number in numbers)]):
             if time.monotonic() > deadline or len(found) == _MOST_HINTS:
                 break
@@ -136,6 +158,8 @@ def _with_fixed_axes(model: Any, wanted: Input, scene: torch.Tensor, context: Co
     antennas, _, samples = scene.shape
     if not wanted.antennas and not _runs(model, replace(wanted, antennas=antennas + 1), scene, context):
         wanted = replace(wanted, antennas=antennas)
+    if wanted.layout == "frames":
+        return wanted
     if not wanted.samples and not _runs(model, replace(wanted, samples=2 * samples), scene, context):
         wanted = replace(wanted, samples=samples)
     return wanted

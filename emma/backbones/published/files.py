@@ -70,7 +70,9 @@ class _Saved(Pinned):
             has_batch = False
         self._batches = (shape[0] or 1, shape[0]) if has_batch else None
         layout = Input.of({"layout": given["layout"]}).layout if "layout" in given else None
-        piece, self._arrange = unusual_axes(shape[has_batch:])
+        piece = shape[has_batch:]
+        if not (is_complex and len(piece) == 3 and layout in (None, "frames")):
+            piece, self._arrange = unusual_axes(piece)
         try:
             self.input = stated_input(piece, is_complex, layout)
             Input.of(self.input)
