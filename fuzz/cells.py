@@ -59,7 +59,7 @@ def parse(data: bytes, folder: Path) -> None:
             parse_dicts(row.cells.get("list", ""))
             TARGETS["list"].typed(row.cells.get("list", ""), "list", row.where)
     elif route == 1:
-        values = read_row_values(folder / "x.npy", "cells.csv:x", 3, folder)
+        values = read_row_values(folder / "x.npy", "cells.csv:x", 3, folder, False)
         respell_arrays([{"name": values, "number": values}], ["name"], ["number"])
     else:
         file = read_predictions(path, 1000)

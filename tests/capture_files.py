@@ -11,7 +11,7 @@ import numpy as np
 from scipy import io
 from scipy.io import wavfile
 
-from emma.datasets import EMMADataset
+from emma.datasets import EMMADataset, Release
 from emma.recordings.formats.readers import read_sources
 from emma.recordings.formats.source import ReadOptions
 from emma.recordings.windows import blocks, labelled
@@ -145,3 +145,11 @@ def joined(release):
     scenes = EMMADataset(release)
     planes = np.concatenate([scenes.iq(index) for index in range(len(scenes))], axis=-1)
     return planes[:, 0] + 1j * planes[:, 1]
+
+
+def frames_of(release):
+    """The scenes of a release of frames, complex and of shape (scenes, antennas, frames, bins)."""
+    (entry,), scenes = Release.open(release).manifest.datasets, EMMADataset(release)
+    planes = np.stack([scenes.iq(index) for index in range(len(scenes))])
+    values = planes[:, :, 0] + 1j * planes[:, :, 1]
+    return values.reshape(*values.shape[:2], entry.frames.bins, entry.frames.frames).swapaxes(2, 3)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,16 @@ class IndexTasks:
     tasks: list[Task]
     hold_out: list[str]
     fields: dict[str, Any]
+    coordinates: Mapping[str, list[str]] = field(default_factory=dict)
+    """By label, the columns of a position that has one for each coordinate."""
+
+    @property
+    def positions(self) -> dict[str, list[str]]:
+        """The columns of each label that is a position."""
+        labels = [
+            name for task in self.tasks for name, kind in task.spec.label_types.items() if kind == "position"
+        ]
+        return {label: self.coordinates.get(label, [label]) for label in labels}
 
     @property
     def version(self) -> ReleaseVersion:
@@ -75,20 +85,29 @@ def _columns(headers: Names, flag: str) -> list[str]:
 
 
 def index_tasks(
-    tasks: Names, classify: Names, regress: Names, hold_out: Names, detect: bool = False, novelty: Names = ()
+    tasks: Names,
+    classify: Names,
+    regress: Names,
+    hold_out: Names,
+    detect: bool = False,
+    novelty: Names = (),
+    locate: Names = (),
 ) -> IndexTasks:
     """From the ids of existing tasks, and the names of columns."""
     specs, axes = [TaskRegistry.spec(name) for name in _listed(tasks)], _columns(hold_out, "--hold-out")
+    located = [_columns([part.strip() for part in text.split(",")], "--locate") for text in _listed(locate)]
+    coordinates = {"_".join(parts)[:64]: parts for parts in located}
     columns = [
         *((name, "classification", None) for name in _columns(classify, "--classify")),
         *((name, "regression", None) for name in _columns(regress, "--regress")),
+        *((name, "position", None) for name in coordinates),
         *([("boxes", "detection", None)] if detect else []),
         *((f"new_{name}"[:64], "novelty", name) for name in _columns(novelty, "--novelty")),
     ]
     if not specs and not columns:
         raise UsageError(
-            "Say what the recordings are labelled for, with --task, --classify, --regress, --detect or "
-            "--novelty."
+            "Say what the recordings are labelled for, with --task, --classify, --regress, --locate, "
+            "--detect or --novelty."
         )
     if not columns and not axes and all(needs_no_declaration(spec.id) for spec in specs):
         return IndexTasks([build_task(spec.id) for spec in specs], [], {})
@@ -103,7 +122,7 @@ def index_tasks(
         declarations[name] = TaskDeclaration.build(kind=kind, label=label, hold_out=groups)
     if axes and not any(declaration.hold_out for declaration in declarations.values()):
         raise UsageError("A task of novelty holds out classes, so --hold-out does not apply to it.")
-    return declared_tasks(declarations, axes)
+    return replace(declared_tasks(declarations, axes), coordinates=coordinates)
 
 
 def declared_tasks(declarations: Mapping[str, TaskDeclaration], axes: Sequence[str]) -> IndexTasks:

@@ -38,10 +38,16 @@ from emma.recordings.index import (
     respell_index,
     split_of,
 )
-from emma.recordings.rows import array_columns, by_split, memberships, respell_arrays
+from emma.recordings.rows import (
+    array_columns,
+    by_split,
+    join_arrays,
+    memberships,
+    respell_arrays,
+    spell_positions,
+)
 from emma.recordings.windows import Recording, labelled
 from emma.recordings.writing import write_dataset
-from emma.schemas.recipe import MAX_SAMPLES
 from emma.schemas.release import DataReleaseManifest
 
 FITTING_RECIPE = "heads-2"
@@ -58,10 +64,11 @@ def import_captures(
     index: StrPath,
     output: StrPath,
     tasks: Names = (),
-    window: int = 0,
+    window: int | None = None,
     *,
     classify: Names = (),
     regress: Names = (),
+    locate: Names = (),
     detect: bool = False,
     novelty: Names = (),
     hold_out: Names = (),
@@ -72,14 +79,19 @@ def import_captures(
     datatype: str | None = None,
     variable: str | None = None,
     axes: str | None = None,
+    bins: str | None = None,
+    bin_spacing: float | None = None,
+    frame_rate_hz: float | None = None,
+    detrend_phase: bool = False,
     columns: Mapping[str, str] | None = None,
     fitting_recipe: str = FITTING_RECIPE,
     progress: Progress = silent,
 ) -> Release:
     """Cut the recordings that the CSV file `index` lists into scenes, as a release in the folder `output`.
 
-    A scene is `window` samples long. `tasks` are ids of existing tasks. Each column in `classify` or
-    `regress` becomes a task of its own name, and `hold_out` names the columns of groups, `group` by default.
+    A scene is `window` samples or frames long, and an array's stays whole without that. `tasks` are ids of
+    existing tasks. Each column in `classify`, `regress` or `locate` becomes a task of its own name, and
+    `hold_out` names the columns of groups, `group` by default. `locate` also takes columns as in `x,y`.
     `detect` makes the task `boxes`, from SigMF's frequency edges, and each column in `novelty` a task
     `new_<column>` that withholds its classes.
     Windows less than `squelch_db` above a file's noise are dropped, and with `annotations` all outside SigMF
@@ -87,18 +99,17 @@ def import_captures(
 
     `name` is the dataset's id, by default that of the index's folder. `array` holds the fields of an
     ArraySpec but `num_rx`. `datatype`, `variable` and `axes` are as in ReadOptions. Each goes to the files
-    that it applies to, and is refused if there is none.
+    that it applies to, and is refused if there is none. `bins`, `bin_spacing`, `frame_rate_hz` and
+    `detrend_phase` go into the FrameAxes of frames.
 
     `columns` fills columns from arrays beside the samples, one value per row, as in `{"modulation": "Y"}`.
     Each is a variable of the same file, a file in the same folder, or `file:variable`. `index` may then be
     the file of samples itself, after which the dataset is named.
     """
-    if not 1 <= window <= MAX_SAMPLES:
-        raise CaptureError(f"The window must be 1 to the limit of {MAX_SAMPLES:,} samples, not {window:,}.")
     if squelch_db is not None and not (math.isfinite(squelch_db) and abs(squelch_db) <= 200):
         raise UsageError("The squelch must be between -200 and 200 dB.")
     fitting_recipes.fitting_recipe(fitting_recipe)
-    wanted = index_tasks(tasks, classify, regress, hold_out, detect, novelty)
+    wanted = index_tasks(tasks, classify, regress, hold_out, detect, novelty, locate)
     arrays = {column_name(header): place for header, place in (columns or {}).items()}
     if arrays and annotations:
         raise UsageError("--annotations is for SigMF files, and --column for arrays. Give one of them.")
@@ -111,7 +122,10 @@ def import_captures(
             "An import with --fitting-recipe heads-1 records no carrier, so leave out that --column."
         )
     given = {"datatype": datatype, "variable": variable, "axes": axes, "annotations": annotations}
-    listed = open_index(Path(index), given, arrays, list(wanted.parsers), wanted.hold_out)
+    frames = {"bin_kind": bins, "bin_spacing": bin_spacing, "frame_rate_hz": frame_rate_hz}
+    frames["phase_detrended"] = detrend_phase or None
+    labels = [column for label in wanted.parsers for column in wanted.positions.get(label, [label])]
+    listed = open_index(Path(index), given, arrays, labels, wanted.hold_out)
     name = name or (listed.path.stem if holds_arrays(listed.path) else listed.path.resolve().parent.name)
     name = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("._-")[:100] or "captures"
     with (
@@ -125,7 +139,16 @@ def import_captures(
         if not carriers and any("carrier_hz" in row.cells for row in listed.rows):
             log.warning("With --fitting-recipe heads-1, a backbone is not told the index's carrier_hz.")
         entry = write_dataset(
-            staging, name, recordings, wanted, window, squelch_db, array, progress, carriers=carriers
+            staging,
+            name,
+            recordings,
+            wanted,
+            window,
+            squelch_db,
+            array,
+            progress,
+            carriers=carriers,
+            frames=frames,
         )
         manifest = assemble(staging, [entry], wanted.version, fitting_recipe)
         manifest.save(staging)
@@ -147,17 +170,21 @@ def load_recordings(
     parsers, sides = wanted.parsers, ("group", "split", *wanted.hold_out)
     specs = [task.spec for task in wanted.tasks]
     measured = [spec.label for spec in specs if spec.label_types[spec.label] in ("number", "angle")]
+    joined = {label: columns for label, columns in wanted.positions.items() if len(columns) > 1}
+    measured += [column for columns in joined.values() for column in columns]
     names = [
         "group",
         "band",
         "recording",
         *wanted.hold_out,
-        *(label for label in parsers if label not in measured),
+        *(label for label in parsers if label not in (*measured, *wanted.positions)),
     ]
     numbers = [*measured, *_NUMBERS]
     respell_index(index.rows, names, numbers)
+    spell_positions(index, wanted.positions)
     # What neither the index nor an array holds comes from annotations.
-    noted = {label: parse for label, parse in parsers.items() if label not in (*index.columns, *index.arrays)}
+    held = (*index.columns, *index.arrays, *joined)
+    noted = {label: parse for label, parse in parsers.items() if label not in held}
     found, annotated, boxed, claimed = [], [], [], _Claims()
     for members in _by_recording(index.rows, wanted.hold_out):
         row = _first_antenna(members, (*sides, *parsers))
@@ -175,7 +202,7 @@ def load_recordings(
                 )
             if noted and not source.annotations:
                 raise _no_label(index, row, source, next(iter(noted)))
-            values = array_columns(index, row, len(source.stretches), options.scratch)
+            values = array_columns(index, row, len(source.stretches), options.scratch, wanted.positions)
             if not values and (noted or annotations):
                 recording = replace(recording, spans=annotated_spans(source, typed, noted))
                 annotated.append((source.name, recording.spans))
@@ -184,10 +211,11 @@ def load_recordings(
         respell_families(boxed)
     respell_arrays([values for _, _, values in found], names, numbers)
     for label in noted:
-        if label not in measured:
+        if label not in (*measured, *wanted.positions):
             respell_labels(annotated, label)
     recordings: list[Recording] = []
     for recording, row, values in found:
+        values |= {label: join_arrays(values, own) for label, own in joined.items() if own[0] in values}
         for member in memberships(row, values, sides):
             _claim(claimed, (member.cells["recording"],), member, sides, again=True)
         recordings += by_split(recording, row, values, wanted) if values else [recording]

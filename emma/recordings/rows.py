@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from emma.cells.sheets import Sheet
-from emma.cells.values import Cell, Notation, check_name, clean, column_name, parse_number
-from emma.errors import CaptureError
+from emma.cells.values import Cell, Notation, check_name, clean, column_name, parse_number, plain
+from emma.errors import CaptureError, suggest
 from emma.metrics.base import Array
 from emma.recordings.columns import IndexTasks, Parser
 from emma.recordings.formats.containers import StoredArray, open_array
@@ -56,7 +56,9 @@ class RowValues:
         return RowValues(self.name, np.array(codes, np.int32)[self.codes], list(numbers))
 
 
-def array_columns(index: Index, row: IndexRow, count: int, scratch: Path) -> dict[str, RowValues]:
+def array_columns(
+    index: Index, row: IndexRow, count: int, scratch: Path, positions: Collection[str]
+) -> dict[str, RowValues]:
     """The columns that arrays fill for the `count` rows of one listed file.
 
     In an array's place, `{name}` stands for the cell of that column.
@@ -71,7 +73,9 @@ def array_columns(index: Index, row: IndexRow, count: int, scratch: Path) -> dic
         check_applies("column", row.path, f"Remove {row.where}, and import that file by itself.")
     samples = index.path.parent / row.path
     return {
-        name: read_row_values(samples, re.sub(r"\{([^{}]+)\}", cell, place), count, scratch)
+        name: read_row_values(
+            samples, re.sub(r"\{([^{}]+)\}", cell, place), count, scratch, name in positions
+        )
         for name, place in index.arrays.items()
     }
 
@@ -87,8 +91,43 @@ def respell_arrays(
             values[column] = values[column].respelled(list(islice(texts, len(cells))))
 
 
-def read_row_values(samples: Path, place: str, count: int, scratch: Path) -> RowValues:
-    """An array with one value or one-hot row for each of the `count` rows of the file `samples`.
+def spell_positions(index: Index, positions: Mapping[str, Sequence[str]]) -> None:
+    """Write each position that the index holds, in one column or several, as a list with decimal points."""
+    for label, columns in positions.items():
+        missing = [column for column in columns if column not in index.columns]
+        if missing and len(columns) > 1 and not set(columns) <= set(index.arrays):
+            raise CaptureError(
+                f"{index.path} has no column {missing[0]}. {suggest(missing[0], index.columns)}"
+            )
+        for row in index.rows:
+            parts = [row.cells.get(column, "") for column in columns]
+            if len(columns) == 1 and parts[0]:
+                text, where, notation, _ = row.cell(label)
+                parts = re.split(r"\s*;\s*|\s+", text.strip("[]() "))
+                if len(parts) == 1 and plain(text) and notation.delimiter != ",":
+                    raise CaptureError(f"{where}: {label} '{text}' is one number. Try --locate {label},y.")
+                if len(parts) == 1 or not all(plain(part) and part[-1] != "," for part in parts):
+                    continue
+                parts = [notation.settled(part, label, where) for part in parts]
+            if any(parts):
+                row.cells[label] = _position(parts)
+
+
+def join_arrays(values: Mapping[str, RowValues], columns: Sequence[str]) -> RowValues:
+    """The positions whose coordinates are these `columns`."""
+    parts = [values[column] for column in columns]
+    points, codes = np.unique([part.codes for part in parts], axis=1, return_inverse=True)
+    texts = [_position([part.texts[n] for part, n in zip(parts, point, strict=True)]) for point in points.T]
+    return RowValues(parts[0].name, codes, texts)
+
+
+def _position(coordinates: Sequence[str]) -> str:
+    """The cell of a position. One that lacks all its coordinates is unlabelled."""
+    return f"[{', '.join(plain(text) or text or 'nan' for text in coordinates)}]" if any(coordinates) else ""
+
+
+def read_row_values(samples: Path, place: str, count: int, scratch: Path, is_position: bool) -> RowValues:
+    """An array with one value, one-hot row or position for each of the `count` rows of the file `samples`.
 
     `place` is a variable of that file, another file in its folder, `file:variable`, or `file.csv:column`.
     """
@@ -109,7 +148,7 @@ def read_row_values(samples: Path, place: str, count: int, scratch: Path) -> Row
         name = f"{path}:{stored.name}" if stored.name else str(path)
         numbers: dict[str, int] = {}
         codes = [np.empty(0, np.int32)]
-        for values in _blocks(stored, name, count, samples):
+        for values in _blocks(stored, name, count, samples, is_position):
             if values.dtype.kind == "O":
                 values = np.array([_text(value) for value in values])
             distinct, inverse = np.unique(values, return_inverse=True)
@@ -144,7 +183,7 @@ def _sheet_column(path: Path, header: str, count: int, samples: Path) -> RowValu
     return RowValues(f"{path}:{column}", np.array(codes, np.int32), list(numbers), sheet.notation(numbers))
 
 
-def _blocks(stored: StoredArray, name: str, count: int, samples: Path) -> Iterator[Array]:
+def _blocks(stored: StoredArray, name: str, count: int, samples: Path, is_position: bool) -> Iterator[Array]:
     """One value per row, a block at a time. A one-hot row gives the place of its 1."""
     if count not in stored.shape or sum(size > 1 for size in stored.shape) > 1 + (count > 1):
         raise CaptureError(
@@ -161,6 +200,10 @@ def _blocks(stored: StoredArray, name: str, count: int, samples: Path) -> Iterat
             values.dtype.kind == "O" and not all(map(np.isscalar, values.flat))
         ):
             raise CaptureError(f"{name} holds {values.dtype} values, not numbers or text.")
+        if is_position and width > 1:
+            texts = [[_text(value) for value in point] for point in values]
+            yield np.array([_position(point) for point in texts])
+            continue
         if width != 1:
             is_one_hot = ((values == 1).sum(axis=1) == 1) & ((values == 0).sum(axis=1) == width - 1)
             if not is_one_hot.all():
@@ -204,10 +247,10 @@ def by_split(
         facts["recording"] = lambda number: f"{key}-{number}"
 
     def span(numbers: Array, position: int) -> Span:
-        plain = whole.spans[number := int(numbers[position])]
+        bare = whole.spans[number := int(numbers[position])]
         own = {name: label for name, value in labels.items() if (label := value(number)) is not None}
         scene = {name: fact for name, value in facts.items() if (fact := value(number)) is not None}
-        return Span(plain.stretch, 0, plain.stop, plain.fields | own, scene)
+        return Span(bare.stretch, 0, bare.stop, bare.fields | own, scene)
 
     splits, codes = [whole.split], np.zeros(len(whole.spans), np.int8)
     if "split" in columns:

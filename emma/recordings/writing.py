@@ -12,15 +12,16 @@ import numpy as np
 from emma.datasets.generation import require_space
 from emma.datasets.planning import complete_entry
 from emma.datasets.shards import LabelExtractor, Row, scene_row, scenes_per_shard, shards_of
-from emma.errors import CaptureError
+from emma.errors import CaptureError, UsageError
 from emma.hashing import hash_json
 from emma.metrics.base import Array
 from emma.parallel import Progress, silent
 from emma.primitives import Split
 from emma.recordings.columns import IndexTasks
+from emma.recordings.frames import common_axes, stored_order
 from emma.recordings.windows import Peaks, Recording, blocks, check_peaks, screen
-from emma.schemas.recipe import MAX_ANTENNAS, MAX_SCENES, ArraySpec
-from emma.schemas.release import GROUP_PREFIX, CaptureSource, DatasetEntry
+from emma.schemas.recipe import MAX_ANTENNAS, MAX_SAMPLES, MAX_SCENES, ArraySpec
+from emma.schemas.release import GROUP_PREFIX, CaptureSource, DatasetEntry, FrameAxes
 from emma.targets.classes import ClassTarget
 
 REVISION = "import-1"
@@ -37,24 +38,32 @@ def write_dataset(
     name: str,
     recordings: Iterable[Recording],
     wanted: IndexTasks,
-    window: int,
+    window: int | None,
     squelch_db: float | None = None,
     array: Mapping[str, Any] | None = None,
     progress: Progress = silent,
     *,
     carriers: bool = True,
+    frames: Mapping[str, Any] | None = None,
 ) -> DatasetEntry:
     """Cut recordings into scenes and write them, with the options of `import_captures`.
 
-    Without `carriers`, no scene records its carrier frequency.
+    Without `carriers`, no scene records its carrier frequency. `frames` holds stated fields of FrameAxes.
     """
     recordings = sorted(recordings, key=lambda recording: recording.key)
-    num_rx = _antenna_count(recordings)
+    axes = common_axes([recording.source for recording in recordings], frames or {})
+    num_rx, bins = _antenna_count(recordings), axes.bins if axes else 1
+    window, unit = _whole_window(recordings) if window is None else window, "frames" if axes else "samples"
+    if not 1 <= window * bins <= MAX_SAMPLES:
+        raise CaptureError(
+            f"The window must be 1 to the limit of {MAX_SAMPLES // bins:,} {unit}, not {window:,}. "
+            "Set --window."
+        )
     geometry = None if array is None else _geometry(array, num_rx, recordings[0].source.name)
     kept, dropped, peaks = [], Counter[str](), Peaks()
     with progress("Reading recordings", len(recordings)) as advance:
         for recording in recordings:
-            keep, lost = screen(recording.source, recording.spans, window, squelch_db, peaks)
+            keep, lost = screen(recording.source, recording.spans, window * bins, squelch_db, peaks)
             kept.append((recording, keep))
             dropped.update(lost)
             advance(1)
@@ -69,13 +78,12 @@ def write_dataset(
     total = sum(counts.values())
     if not 0 < total <= MAX_SCENES:
         raise CaptureError(
-            f"The recordings of {name} give {total} windows of {window} samples; "
-            "check --window and --squelch."
+            f"The recordings of {name} give {total} windows of {window} {unit}; check --window and --squelch."
         )
     _check_nothing_lost(kept, wanted)
 
     capture = CaptureSource(window=window, squelch_db=squelch_db, dropped=dropped)
-    entry = _entry(name, recordings, num_rx, geometry, capture)
+    entry = _entry(name, recordings, geometry, capture, axes and axes.model_copy(update={"frames": window}))
     labels = sorted({label for task in wanted.tasks for label in task.spec.labels})
     entry = DatasetEntry.model_validate(dict(entry) | wanted.fields | {"labels": labels})
     require_space(staging, entry.scene_bytes * total)
@@ -87,6 +95,20 @@ def write_dataset(
                 shard.write(islice(rows, shard.count))
                 advance(shard.count)
     return complete_entry(staging, entry, counts)
+
+
+def _whole_window(recordings: Sequence[Recording]) -> int:
+    """The length of the scenes into which all files are divided."""
+    first = recordings[0].source
+    for source in (recording.source for recording in recordings):
+        if source.window is None:
+            unit = "frames" if source.frame else "samples"
+            raise UsageError(
+                f"Give --window, the {unit} in a scene: {source.name} is not divided into scenes."
+            )
+        if source.window != first.window:
+            raise UsageError(f"Give --window: the scenes of {source.name} and {first.name} differ in length.")
+    return first.window or 0
 
 
 def _check_nothing_lost(kept: Sequence[tuple[Recording, Array]], wanted: IndexTasks) -> None:
@@ -129,7 +151,11 @@ def _antenna_count(recordings: Sequence[Recording]) -> int:
 
 
 def _entry(
-    name: str, recordings: Sequence[Recording], num_rx: int, array: ArraySpec | None, capture: CaptureSource
+    name: str,
+    recordings: Sequence[Recording],
+    array: ArraySpec | None,
+    capture: CaptureSource,
+    axes: FrameAxes | None,
 ) -> DatasetEntry:
     sources = [recording.source for recording in recordings]
     if wide := [source for source in sources if not source.fits_float32]:
@@ -139,6 +165,7 @@ def _entry(
             wide[0].name,
         )
     adapters = "+".join(sorted({source.adapter for source in sources}))
+    is_whole = all(source.fits_int16 for source in sources) and not (axes and axes.phase_detrended)
     entry = DatasetEntry(
         dataset_id=name,
         generator=adapters,
@@ -146,9 +173,10 @@ def _entry(
         config_hash=hash_json({"generator": adapters, "commit": REVISION, "window": capture.window}),
         capture=capture,
         array=array,
-        num_rx=num_rx,
-        samples=capture.window,
-        dtype="int16" if all(source.fits_int16 for source in sources) else "float32",
+        num_rx=sources[0].num_rx,
+        samples=capture.window * (axes.bins if axes else 1),
+        frames=axes,
+        dtype="int16" if is_whole else "float32",
         labels=[],
         shard_scenes=1,
     )
@@ -178,7 +206,8 @@ def _rows(
     path = recording.path or Path(recording.source.name).name
     filing = {"dataset_id": entry.dataset_id, "split": recording.split.value, "source": path}
     boxed = [name for name, kind in entry.label_types.items() if kind == "boxes"]
-    number = 0
+    number, axes, read = 0, entry.frames, recording.source.frame
+    detrend = bool(axes and read and axes.phase_detrended and not read.phase_detrended)
     for span, start, windows in blocks(recording.source, recording.spans, entry.samples):
         scene = {**about, **span.scene}
         stated_hz = scene.pop("carrier_hz", None) or recording.carrier_hz
@@ -187,6 +216,8 @@ def _rows(
         for offset in np.flatnonzero(keep[number : number + len(windows)]).tolist():
             iq = windows[offset] * 32768 if entry.dtype == "int16" else windows[offset]
             first = start + offset * entry.samples
+            if axes:
+                iq, first = stored_order(iq, axes, detrend), first // axes.bins
             boxes = dict.fromkeys(boxed, recording.boxes(first, entry.samples)) if recording.boxes else {}
             metadata = {"scene": {**scene, "start": first}, "emitters": [span.fields | boxes]}
             scene_id = f"{key}-{number + offset:08d}"

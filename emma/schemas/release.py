@@ -94,7 +94,7 @@ class CaptureSource(Model):
     """How recordings became scenes."""
 
     window: int
-    """The length of a scene, in samples."""
+    """The length of a scene, in samples or in frames."""
     squelch_db: float | None = None
     """How far above its recording's noise a window's power had to be; None if no squelch was set."""
     dropped: dict[str, int] = Field(default_factory=dict)
@@ -131,6 +131,10 @@ class FrameAxes(Model):
     frame_rate_hz: float | None = Field(default=None, gt=0)
     amplitudes_only: bool = False
     """Whether the source has no phase. The amplitude is then stored as I, and Q is 0."""
+    subcarriers: list[int] | None = None
+    """Each bin's number, counted from the carrier, where a log says. `bin_spacing` is their usual step."""
+    phase_detrended: bool = False
+    """Whether each frame's phase and timing offset was removed."""
 
 
 class DatasetEntry(Model):

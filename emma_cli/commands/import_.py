@@ -28,6 +28,8 @@ def _columns(context: click.Context, option: click.Parameter, pairs: tuple[str, 
         "-o own",
         "emma import set.h5 --variable X --column modulation=Y --column group=Z --classify modulation "
         "--window 1024 -o published",
+        "emma import set.npz --variable x --axes scene,antenna,frame,bin --column xy=xy --column group=day "
+        "--locate xy -o frames",
     ),
 )
 @click.argument("index", type=options.PATH, metavar="INDEX.csv")
@@ -44,6 +46,12 @@ def _columns(context: click.Context, option: click.Parameter, pairs: tuple[str, 
 @click.option(
     "--regress", metavar="COLUMN", multiple=True, help="Make a task of a column of numbers. Repeatable."
 )
+@click.option(
+    "--locate",
+    metavar="COLUMN",
+    multiple=True,
+    help="Make a task of a column of positions, or of one column for each coordinate, as in x,y. Repeatable.",
+)
 @click.option("--detect", is_flag=True, help="Make a task of the boxes in SigMF annotations.")
 @click.option(
     "--novelty",
@@ -57,7 +65,12 @@ def _columns(context: click.Context, option: click.Parameter, pairs: tuple[str, 
     multiple=True,
     help="The column of groups, in place of group. Repeatable; the first is ranked.",
 )
-@click.option("--window", type=click.IntRange(1), required=True, metavar="N", help="Samples per scene.")
+@click.option(
+    "--window",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Samples or frames per scene. Without it, an array's scenes stay whole.",
+)
 @click.option(
     "--squelch",
     "squelch_db",
@@ -81,9 +94,14 @@ def _columns(context: click.Context, option: click.Parameter, pairs: tuple[str, 
 )
 @click.option(
     "--axes",
-    help="For arrays and raw files: their axes in order, from scene, antenna, sample and iq. "
+    help="For arrays and raw files: their axes in order, from scene, antenna, sample and iq, or "
+    "with frame and bin in place of sample. "
     "A raw file needs its number of antennas, as in sample,antenna=2,iq.",
 )
+@click.option("--bins", type=click.Choice(["subcarrier", "delay", "range"]), help="What a frame's bins are.")
+@click.option("--bin-spacing", type=float, metavar="STEP", help="From bin to bin, in Hz, seconds or metres.")
+@click.option("--frame-rate", "frame_rate_hz", type=float, metavar="HZ", help="Frames per second.")
+@click.option("--detrend-phase", is_flag=True, help="Remove each frame's phase and timing offset.")
 @click.option(
     "--spacing", type=float, metavar="WAVELENGTHS", help="The distance between neighbouring antennas."
 )

@@ -17,6 +17,7 @@ from emma.recordings.formats.containers import StoredArray, open_array
 from emma.recordings.formats.source import AXES, OnDemand, ReadOptions, Source, Stretch, parse_axes
 from emma.recordings.formats.tuning import setting_of, tuned_by_values
 from emma.schemas.recipe import MAX_ANTENNAS
+from emma.schemas.release import FrameAxes
 
 _USUAL = {1: ["sample"], 2: ["antenna", "sample"], 3: ["scene", "antenna", "sample"]}
 _BLOCK_BYTES = 1 << 20
@@ -37,7 +38,12 @@ def read_array(path: Path, options: ReadOptions) -> list[Source]:
             "Save each continuous block with the digital_rf package, as a NumPy array."
         )
     source = array_source(path, stored, options)
-    return [tuned_by_values(source, _settings(path, stored, options.scratch)) if options.tunings else source]
+    if not options.tunings:
+        return [source]
+    settings = _settings(path, stored, options.scratch)
+    if source.frame:  # A rate beside frames may be theirs or the receiver's.
+        settings = (setting for setting in settings if setting_of(setting[0]) == "carrier_hz")
+    return [tuned_by_values(source, settings)]
 
 
 def _has_fill(stored: StoredArray) -> bool:
@@ -92,24 +98,32 @@ def _default_axes(path: Path, shape: tuple[int, ...], is_complex: bool, by_row: 
         raise CaptureError(
             f"{path} is real-valued, and its shape {shape} has no axis of 2 that --axes could name as I "
             "and Q. Save it as complex numbers: if a row has all of I and then all of Q, "
-            "that is its first half plus 1j times its second."
+            "that is its first half plus 1j times its second. For amplitudes, name frame and bin in --axes."
         )
     raise CaptureError(
         f"{path} is real-valued, of shape {shape}. Name each axis as scene, antenna, sample or iq: "
-        f"--axes {' or '.join(_likely_axes(shape)) or 'takes them in order'}."
+        f"--axes {' or '.join(_likely_axes(shape)) or 'takes them in order'}. Frames have the axes frame and "
+        "bin in place of sample."
     )
 
 
 def _name_axes(path: Path, shape: tuple[int, ...], is_complex: bool, options: ReadOptions) -> list[str]:
-    if len(shape) > len(AXES) - is_complex:
+    given = parse_axes(options.axes)
+    is_framed = "frame" in given or "bin" in given
+    if is_framed and ("sample" in given or "bin" not in given or len(given) != len(shape)):
+        raise CaptureError(
+            f"{path} has {len(shape)} axes, of shape {shape}, and --axes names {len(given)}: "
+            f"{','.join(given)}. Name each once: bin, and any of scene, antenna, frame and iq. Merge others "
+            "with numpy.reshape, such as transmit and receive antennas."
+        )
+    if not is_framed and len(shape) > 4 - is_complex:
         raise CaptureError(
             f"{path} has shape {shape}, but beside I and Q, EMMA reads at most three axes: scene, antenna "
             "and sample. Drop axes of length 1 with numpy.squeeze, or merge two with numpy.reshape, such "
-            "as transmit and receive antennas."
+            "as transmit and receive antennas. For frames, give --axes, as in scene,antenna,frame,bin."
         )
-    given = parse_axes(options.axes)
     axes = list(given) or _default_axes(path, shape, is_complex, options.by_row)
-    if len(axes) != len(shape) or "sample" not in axes:
+    if len(axes) != len(shape) or not (is_framed or "sample" in axes):
         raise CaptureError(f"{path} has shape {shape}; --axes must name each axis once, sample among them.")
     sizes = dict(zip(axes, shape, strict=True))
     for axis, size in given.items():
@@ -117,7 +131,9 @@ def _name_axes(path: Path, shape: tuple[int, ...], is_complex: bool, options: Re
             raise CaptureError(
                 f"{path} has shape {shape}, so --axes must say {axis}={sizes[axis]}, not {size}."
             )
-    if sizes.get("iq") != (None if is_complex else 2):
+    if is_framed and not sizes["bin"]:
+        raise CaptureError(f"{path} has shape {shape}, with no bins.")
+    if sizes.get("iq") != (None if is_complex else 2) and (not is_framed or "iq" in sizes):
         raise CaptureError(
             f"{path} has shape {shape}: real arrays need an iq axis of 2, and complex ones none."
         )
@@ -174,22 +190,34 @@ def array_source(path: Path, stored: StoredArray, options: ReadOptions) -> Sourc
     is_complex = bool(fields) or corner.dtype.kind == "c"
     axes = _name_axes(path, stored.shape, is_complex, options)
     sizes = dict(zip(axes, stored.shape, strict=True))
-    length, num_rx = sizes["sample"], sizes.get("antenna", 1)
+    bins, num_rx = sizes.get("bin", 1), sizes.get("antenna", 1)
+    length = sizes.get("sample", sizes.get("frame", 1)) * bins
+    is_amplitude = not is_complex and "iq" not in axes
+    if is_amplitude and dtype.kind != "f":  # Counts of an amplitude have no middle and no full scale.
+        dtype = np.dtype("f4" if dtype.itemsize <= 2 else "f8")
     is_default_integer = (dtype.kind, dtype.itemsize) == ("i", 8) and stored.adapter != "raw"
     counts = _counts_type(stored, fields) if is_default_integer else None
     dtype = dtype if counts is None else counts
 
     def fetch(scenes: slice, samples: slice) -> Array:
-        """Shape (scenes, antennas, 2, samples)."""
-        wanted = {"scene": scenes, "sample": samples}
+        """Shape (scenes, antennas, 2, samples). `samples` begin and end with a frame."""
+        frames = slice(samples.start // bins, samples.stop // bins)
+        wanted = {"scene": scenes, "sample": samples, "frame": frames}
         values, order = stored.fetch(tuple(wanted.get(axis, slice(None)) for axis in axes)), axes
         if is_complex:
             parts = [values[name] for name in fields] or [values.real, values.imag]
             values, order = np.stack(parts), ["iq", *axes]
+        elif is_amplitude:
+            if (values < 0).any():
+                raise CaptureError(
+                    f"{path} is real and has no iq axis, but its negative values are no amplitudes. Name "
+                    "the axis of I and Q as iq, convert any decibels, or save signed values as complex."
+                )
+            values, order = np.stack([values, np.zeros_like(values)]).astype(dtype), ["iq", *axes]
         values = values.transpose([order.index(axis) for axis in AXES if axis in order])
         if counts is not None:  # Every file gets the full scale of 16 bits, so that levels stay comparable.
             values = (values / 32768 if counts.kind == "f" else values).astype(counts)
-        return values.reshape(-1, num_rx, 2, values.shape[-1])
+        return values.reshape(-1, num_rx, 2, samples.stop - samples.start)
 
     # Short scenes are fetched many at a time, and where the file is in chunks, a chunk's worth at a time.
     scene_bytes = max(math.prod((num_rx, 2, length, dtype.itemsize)), 1)
@@ -206,11 +234,15 @@ def array_source(path: Path, stored: StoredArray, options: ReadOptions) -> Sourc
             kept.pop(stored, None)
             while len(kept) >= MAX_ANTENNAS or sum(item.nbytes for _, item in kept.values()) > _KEPT_BYTES:
                 del kept[next(iter(kept))]
-            kept[stored] = first, fetch(slice(first, first + step), slice(None))
+            kept[stored] = first, fetch(slice(first, first + step), slice(0, length))
         return kept[stored][1][scene - first, ..., start:stop]
 
     stretches = OnDemand(
         sizes.get("scene", 1), lambda scene: Stretch(length, partial(read, scene), scene * length)
     )
     hashes = [hash_file(file) for file in (path, *stored.other_files)]
-    return Source(stored.adapter, str(path), hashes, num_rx, dtype, stretches, stored.name)
+    frame = FrameAxes(frames=1, bins=bins, amplitudes_only=is_amplitude) if "bin" in axes else None
+    window = length // bins if stored.adapter != "raw" or "scene" in axes else None
+    return Source(
+        stored.adapter, str(path), hashes, num_rx, dtype, stretches, stored.name, frame=frame, window=window
+    )

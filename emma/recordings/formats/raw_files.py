@@ -61,7 +61,7 @@ def read_raw(path: Path, options: ReadOptions) -> list[Source]:
 def _sizes(path: Path, text: str, size: int, value_bytes: int, datatype: str) -> dict[str, int]:
     """The size of each axis that `text` names. The file's `size` in bytes gives the one that is left open."""
     axes = parse_axes(text)
-    if "sample" not in axes or axes.get("iq") not in (None, 2):
+    if "sample" not in axes or "bin" in axes or axes.get("iq") not in (None, 2):
         raise CaptureError(f"{path}: --axes must name sample, and iq is 2 long, as in sample,antenna=2,iq.")
     axes["iq"] = 2  # Unless it is placed elsewhere, Q follows I.
     if axes.get("antenna", 1) is None:

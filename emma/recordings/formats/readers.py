@@ -146,9 +146,9 @@ def as_antennas(sources: Sequence[Source]) -> Source:
     for other in sources[1:]:
         if [item.length for item in other.stretches] != [item.length for item in first.stretches]:
             raise CaptureError(f"{other.name} and {first.name} differ in length, so they are not one array.")
-        if other.dtype != first.dtype:
+        if (other.dtype, other.frame) != (first.dtype, first.frame):
             raise CaptureError(
-                f"{other.name} and {first.name} differ in datatype, so they are not one array."
+                f"{other.name} and {first.name} differ in datatype or bins, so they are not one array."
             )
 
     def read(number: int, start: int, stop: int) -> Array:

@@ -10,10 +10,11 @@ import numpy as np
 
 from emma.errors import CaptureError, suggest
 from emma.metrics.base import Array
+from emma.schemas.release import FrameAxes
 
 _Item = TypeVar("_Item")
 
-AXES = ("scene", "antenna", "iq", "sample")
+AXES = ("scene", "antenna", "iq", "sample", "frame", "bin")
 
 
 class OnDemand(Sequence[_Item]):
@@ -75,6 +76,10 @@ class Source:
     sample_rate_hz: float | None = None
     annotations: list[Annotation] = field(default_factory=list)
     carrier_hz: float | None = None
+    frame: FrameAxes | None = None
+    """The axes of one frame, unless it holds I/Q. Its samples are then each frame's bins in turn."""
+    window: int | None = None
+    """The length of a scene, in samples or in frames, if the file is divided into scenes."""
 
     @property
     def fits_int16(self) -> bool:
@@ -98,7 +103,7 @@ class ReadOptions:
     variable: str | None = None
     """Which array of a MATLAB, HDF5 or .npz file holds the samples."""
     axes: str | None = None
-    """The axes of an array or raw file in order, out of `scene`, `antenna`, `iq` and `sample`.
+    """The axes of an array or raw file in order, out of AXES.
 
     A size may follow a name, as in `sample,antenna=2,iq`.
     """
