@@ -12,7 +12,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from emma import backbones, plugins
-from emma.primitives import OODAxis, TaskID
+from emma.primitives import OODAxis, TaskID, Track
 from emma_cli import config, garbage
 from emma_cli.output import FORMATS, Destination, Receipt
 
@@ -85,6 +85,7 @@ class Offered(click.ParamType):
 
 TASK = Offered("task", TaskID)
 PROTOCOL = Offered("protocol", OODAxis)
+TRACK = click.Choice([track.value for track in Track], case_sensitive=False)
 
 
 class OutputPath(click.Path):
@@ -207,6 +208,7 @@ recipes = click.argument(
     "recipes", nargs=-1, required=True, metavar="RECIPE|SUITE...", shell_complete=complete_recipe
 )
 tasks = repeatable("--task", "tasks", type=TASK, metavar="TASK", help="Only this task.")
+tracks = repeatable("--track", "tracks", type=TRACK, metavar=None, help="Only this track.")
 seed = _from_env("seed", type=WHOLE_NUMBER, default=0, metavar="N", help="The seed of the heads.")
 real = repeatable(
     "--real", type=PATH, metavar="DATA", help="An imported counterpart, for the sim-to-real gap."

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from emma.primitives import Track
 from emma_cli.output import Receipt, Table, figure, say, show, with_interval
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ def release_lines(release: "Release") -> list[str]:
 
 def show_run(run: "RunManifest", as_json: bool) -> None:
     """Print the scores of `run`, or its whole manifest if `as_json`. An unscored run gets one line."""
+    from emma.schemas.scores import has_own_tracks, track_title
+
     if as_json or run.scores is None:
         tasks = ", ".join(run.prediction_bundle_hashes)
         show(run, as_json, f"{run.run_id}: predicted {tasks} on the holdout.")
@@ -72,6 +75,9 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
     for name, by_seed in run.seed_scores.items():
         mean, spread = figure(fmean(by_seed.values())), stdev(by_seed.values())
         say(f"{name} over {len(by_seed)} head seeds: mean {mean}, standard deviation {spread:.3f}")
+    if has_own_tracks(run.scores.tracks, run.scores.complete):
+        for track, own in run.scores.tracks.items():
+            say(f"{track_title(track)} {with_interval(own.mean, own.interval)}")
     units = " and ".join(sorted({result.interval_over for result in results.values()}))
     say(
         f"{_average(run.scores)}   sim-to-real gap: {_gap(run.scores.sim_real_gap)}",
@@ -118,6 +124,8 @@ def mean_title(name: str) -> str:
 def _average(scores: "Scores") -> str:
     if scores.complete:
         return f"ood_avg {with_interval(scores.ood_avg, scores.ood_avg_interval)}"
+    if {result.track for result in scores.results.values()} == scores.tracks.keys():
+        return "no ood_avg, which needs all tracks"
     mean = with_interval(scores.partial_avg, scores.partial_avg_interval)
     return f"mean of these tasks (ood_avg needs all) {mean}"
 
@@ -126,10 +134,30 @@ def _gap(points: float | None) -> str:
     return NOT_MEASURED if points is None else f"{points:+.1f}"
 
 
-def standing(row: "LeaderboardRow") -> dict[str, str]:
-    """The cells of `row` in a leaderboard, by heading, apart from its scores on each task."""
+def _track_cells(row: "LeaderboardRow") -> dict[str, str]:
+    from emma.leaderboard.wording import place_text, shown_tracks
+    from emma.schemas.scores import track_title
+
+    return {
+        track_title(
+            track
+        ): f"{with_interval(own.mean, own.interval, as_stored=row.rounded)}, {place_text(own)}"
+        for track, own in shown_tracks(row).items()
+    }
+
+
+def standing(row: "LeaderboardRow", track: Track | None = None) -> dict[str, str]:
+    """The cells of `row` in a leaderboard or in that of a `track`, by heading, apart from those of tasks."""
     from emma.leaderboard import wording
 
+    means = {
+        "ood_avg [95%]": with_interval(row.ood_avg, row.ood_avg_interval, as_stored=row.rounded),
+        **_track_cells(row),
+        **{mean_title(name): with_interval(v, None, as_stored=row.rounded) for name, v in row.means.items()},
+    }
+    if track:
+        own = row.tracks[track]
+        means = {f"{track} track [95%]": with_interval(own.mean, own.interval, as_stored=row.rounded)}
     details = [f"input {row.input}"] if row.input else []
     if row.attempts > 1:
         details.append(f"{row.attempts} attempts")
@@ -137,8 +165,7 @@ def standing(row: "LeaderboardRow") -> dict[str, str]:
         "rank": str(row.rank or "unranked"),
         "model": row.model,
         "submitter": row.submitter,
-        "ood_avg [95%]": with_interval(row.ood_avg, row.ood_avg_interval, as_stored=row.rounded),
-        **{mean_title(name): with_interval(v, None, as_stored=row.rounded) for name, v in row.means.items()},
+        **means,
         "not apart from": ", ".join(map(str, row.not_apart_from)),
         "sim-to-real gap": _gap(row.sim_real_gap),
         "checks": "; ".join(wording.checks(row)),
@@ -157,12 +184,13 @@ def task_column(task: str) -> str:
     return f"task:{task}" if is_taken or task.endswith(("_low", "_high")) else task
 
 
-def task_cells(row: "LeaderboardRow") -> dict[str, str]:
+def task_cells(row: "LeaderboardRow", track: Track | None = None) -> dict[str, str]:
     """The score and interval of `row` on each task, as text by heading."""
     return {
         task_column(task): with_interval(value, row.task_intervals.get(task), as_stored=row.rounded)
         + (" (partial)" if task in row.missing_folds else "")
         for task, value in row.task_scores.items()
+        if task in row.tasks_on(track)
     }
 
 
@@ -173,6 +201,8 @@ def show_posted(posted: "Posted", receipt: Receipt) -> None:
     mean = with_interval(row.ood_avg, row.ood_avg_interval, as_stored=row.rounded)
     average = f"ood_avg {mean}" if row.complete else "no ood_avg, which needs all tasks"
     place = f"rank {row.rank}" if row.rank else "withdrawn" if row.withdrawn else "unranked"
+    if row.tracks and not (row.rank or row.withdrawn):
+        place += " overall"
     if row.regime != "frozen":
         place += f" among {row.regime} models"
     receipt.show(
@@ -181,5 +211,5 @@ def show_posted(posted: "Posted", receipt: Receipt) -> None:
         f"{row.submission_id} {'is on the board' if posted.is_new else 'was already on the board'}: "
         f"{place}, {partial_text(row) if row.partial else average}",
         *(f"  {note}" for note in standing_notes(row)),
-        *(f"  {task}  {text}" for task, text in task_cells(row).items()),
+        *(f"  {name}  {text}" for name, text in (_track_cells(row) | task_cells(row)).items()),
     )

@@ -14,8 +14,9 @@ from emma.analysis.sources import Source, by_axis, group_seeds, model_of, open_p
 from emma.errors import InvalidInputError, UsageError
 from emma.files import StrPath
 from emma.schemas.base import Interval
+from emma.schemas.scores import track_title
 from emma.scoring.reading import LoadedBundle
-from emma.scoring.scorer import Estimate, Scored, average, covers_average, score
+from emma.scoring.scorer import Estimate, Scored, average, covers_average, score, track_averages
 
 LEVEL = 0.05
 """The chance of calling equal models different: in one row, or with a correction in any row of a table."""
@@ -134,20 +135,34 @@ def _compare_pair(one: _Rescored, other: _Rescored) -> list[Comparison]:
         raise InvalidInputError(
             f"{one.model.path} and {other.model.path} have no task, protocol, fold and split in common."
         )
-    first_seed = [seeds[0] for seeds in our_tasks]
-    our_means = [mean for seed in zip(*our_tasks, strict=True) if (mean := average(seed))]
-    their_means = [mean for seed in zip(*their_tasks, strict=True) if (mean := average(seed))]
-    if our_means and their_means and not any(item.result.missing_folds for item in first_seed):
-        name = AVERAGE if covers_average(first_seed) else "mean of these tasks"
-        means = _over_seeds(our_means), _over_seeds(their_means)
-        difference = Difference.between(name, *means, higher_is_better=True, over=rows[0].difference.over)
-        seeds = one.model.results.get(name), other.model.results.get(name)
+    our_means = [_means(seed) for seed in zip(*our_tasks, strict=True)]
+    their_means = [_means(seed) for seed in zip(*their_tasks, strict=True)]
+    lines = [
+        {own.task: own for own in (*m.results.values(), *m.tracks.values())} for m in (one.model, other.model)
+    ]
+    for name in our_means[0]:
+        first, second = (_over_seeds([seed[name] for seed in means]) for means in (our_means, their_means))
+        difference = Difference.between(
+            name, first, second, higher_is_better=True, over=rows[0].difference.over
+        )
+        seeds = lines[0].get(name), lines[1].get(name)
         rows.append(Comparison(one.model, other.model, difference, p_adjusted=difference.p, seeds=seeds))
     return rows
 
 
+def _means(scored: Sequence[Scored]) -> dict[str, Estimate]:
+    """By name, the mean of each track that `scored` completes, and then that of all. None is given twice."""
+    means = {track_title(track): mean for track, mean in track_averages(scored).items()}
+    is_whole = covers_average(scored)
+    if means and len({item.result.track for item in scored if item.is_averaged}) == 1:
+        return {AVERAGE: means.popitem()[1]} if is_whole else means
+    if (mean := average(scored)) and not any(item.result.missing_folds for item in scored):
+        means[AVERAGE if is_whole else "mean of these tasks"] = mean
+    return means
+
+
 def compare(first: StrPath, second: StrPath, data: StrPath | None = None) -> list[Difference]:
-    """The score of `second` minus that of `first` on each task that both have, and then on their mean.
+    """The score of `second` minus that of `first` on each task and track that both have, and on their mean.
 
     Each is the folder of a run, of bundles or of a submission. Both are scored on the same resamples of the
     release `data`, by default the one that `first` was made on. If one lacks a fold, both are scored without

@@ -58,7 +58,8 @@ def _scoring_sentences(model: Model) -> Iterator[str]:
         folds = model.results[task].shortfall or _counted(len(result.folds), "fold")
         held_out = f"held out by {result.axis.replace('_', ' ')} in {folds}"
         held_out = "nothing held out" if list(result.folds) == [POOLED] else held_out
-        alike.setdefault(f"{result.metric.replace(' (deg)', ' in degrees')}, {held_out}", []).append(task)
+        metric = result.metric.replace(" (deg)", " in degrees").replace(" (m)", " in metres")
+        alike.setdefault(f"{metric}, {held_out}", []).append(task)
     tasks = "; ".join(f"{_listed(names)} ({how})" for how, names in alike.items())
     yield f"The {'tasks were' if len(results) > 1 else 'task was'} {tasks}."
     yield (
@@ -74,6 +75,8 @@ def _scoring_sentences(model: Model) -> Iterator[str]:
         )
         if any(result.archive for result in results.values()):
             yield "The tasks from one archive of recordings count once, as their mean."
+    if model.tracks:
+        yield (f"The mean normalized score of the ranked tasks is given by track: {_listed(model.tracks)}.")
     units = _listed(result.interval_over for result in results.values())
     yield (
         f"The 95% intervals are Student's t times the standard error of {REPLICATES:,} bootstrap resamples "

@@ -2,7 +2,7 @@
 
 import glob
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from emma.errors import InvalidInputError
 from emma.files import StrPath
 from emma.leaderboard import ledger
 from emma.leaderboard.store import LeaderboardStore
+from emma.primitives import Track
 from emma.schemas.release import USUAL_LABEL_TYPES
 from emma.schemas.run import RunManifest
+from emma.schemas.scores import TrackScore
 from emma.scoring import breakdowns
 from emma.scoring.bundles import MAX_FILE_BYTES, PREDICTION_PREFIX, Faults, read_bytes
 from emma.scoring.probe_table import read_probes
@@ -45,14 +47,21 @@ VIEWS = {
     "scores": (
         "run_id VARCHAR, task VARCHAR, axis VARCHAR, metric VARCHAR, score DOUBLE, low DOUBLE, high DOUBLE, "
         "normalized DOUBLE, floor DOUBLE, in_distribution DOUBLE, ood_gap DOUBLE, real_score DOUBLE, "
-        "sim_real_gap DOUBLE"
+        "sim_real_gap DOUBLE, track VARCHAR"
     ),
-    "seeds": "run_ids VARCHAR[], backbone VARCHAR, task VARCHAR, seeds BIGINT, mean DOUBLE, sd DOUBLE",
+    "tracks": (
+        "run_id VARCHAR, board VARCHAR, submission_id VARCHAR, model VARCHAR, track VARCHAR, mean DOUBLE, "
+        "low DOUBLE, high DOUBLE, rank BIGINT, held VARCHAR"
+    ),
+    "seeds": (
+        "run_ids VARCHAR[], backbone VARCHAR, task VARCHAR, seeds BIGINT, mean DOUBLE, sd DOUBLE, "
+        "track VARCHAR"
+    ),
     "probes": (
         "run_id VARCHAR, task VARCHAR, head VARCHAR, layer VARCHAR, shots BIGINT, repeat BIGINT, "
         "score DOUBLE, normalized DOUBLE"
     ),
-    "folds": "run_id VARCHAR, task VARCHAR, fold VARCHAR, score DOUBLE",
+    "folds": "run_id VARCHAR, task VARCHAR, fold VARCHAR, score DOUBLE, track VARCHAR",
     "predictions": (
         "run_id VARCHAR, task VARCHAR, scene_id VARCHAR, fold VARCHAR, prediction VARCHAR, value DOUBLE"
     ),
@@ -107,7 +116,7 @@ def connect(paths: Sequence[StrPath]) -> duckdb.DuckDBPyConnection:
             _add_board(batches, folder)
         elif (folder / RunManifest.layout.manifest).exists() or holds_bundles(folder):
             source = Source.open(folder)
-            runs = [source.manifest] if isinstance(source.manifest, RunManifest) else source.manifest.runs
+            runs = [source.run] if isinstance(source.manifest, RunManifest) else source.manifest.runs
             sources += [replace(source, run=run) for run in runs]
         elif any((folder / name).exists() for name in ("release.json", "vault.json", "blind.json")):
             scenes.append(_scene_select(Release.open(folder)))
@@ -185,7 +194,7 @@ def _add_predictions(batches: _Batches, run: RunManifest, source: Source) -> Non
 def _add_runs(batches: _Batches, sources: Sequence[Source]) -> None:
     """A run that stands under several paths has a row of `runs` for each, and all else once."""
     once: dict[str, tuple[RunManifest, Source]] = {}
-    runs, scores, probes = list[Record](), list[Record](), list[Record]()
+    runs, scores, probes, tracks = (list[Record]() for _ in range(4))
     for source in sources:
         assert source.run is not None
         runs.append(_run_record(source.run, source.path))
@@ -194,14 +203,27 @@ def _add_runs(batches: _Batches, sources: Sequence[Source]) -> None:
     for run_id, (run, source) in once.items():
         _add_predictions(batches, run, source)
         scores += [line.record() | {"run_id": run_id} for line in source.results() if line.task != AVERAGE]
+        tracks += _track_records(run.scores.tracks if run.scores else {}, run_id=run_id, model=source.name)
         if source.is_run_folder:
             batches.add("breakdowns", breakdowns.read(source.path), run_id=run_id)
             probes += [{"run_id": run_id} | vars(row) for row in read_probes(source.path)]
     folds = (row | {"fold": fold, "score": score} for row in scores for fold, score in row["folds"].items())
     seeds = (row | {"mean": row["score"]} for row in group_seeds(own for _, own in once.values()).records())
-    views = {"runs": runs, "scores": scores, "folds": folds, "seeds": seeds, "probes": probes}
+    views = {
+        "runs": runs,
+        "scores": scores,
+        "folds": folds,
+        "seeds": seeds,
+        "probes": probes,
+        "tracks": tracks,
+    }
     for view, records in views.items():
         batches.add_records(view, records)
+
+
+def _track_records(tracks: Mapping[Track, TrackScore], **owner: str) -> list[Record]:
+    records = [owner | dict(own) | ends(own.interval) | {"track": track} for track, own in tracks.items()]
+    return [record | {"rank": record.get("rank") or None} for record in records]
 
 
 def _run_record(run: RunManifest, path: Path) -> Record:
@@ -217,7 +239,7 @@ def _run_record(run: RunManifest, path: Path) -> Record:
 
 def _add_board(batches: _Batches, folder: Path) -> None:
     store, board, rows = LeaderboardStore(folder), {"board": str(folder)}, []
-    state = store.ledger.read()
+    state, tracks = store.ledger.read(), []
     for row in store.rows(state, most_listed=0):
         flat = {
             "rank": row.rank or None,
@@ -225,7 +247,9 @@ def _add_board(batches: _Batches, folder: Path) -> None:
             "task_scores": json.dumps(row.task_scores),
         }
         rows.append(board | dict(row) | flat | ends(row.ood_avg_interval))
+        tracks += _track_records(row.tracks, **board, submission_id=row.submission_id, model=row.model)
     batches.add_records("leaderboard", rows)
+    batches.add_records("tracks", tracks)
     batches.add_records(
         "ledger", (board | dict(own) | {"body": json.dumps(own.body)} for own in state.entries)
     )

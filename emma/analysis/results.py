@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from emma.analysis.words import task_title
 from emma.datasets.release import Release
 from emma.errors import InvalidInputError, UsageError, suggest
-from emma.primitives import Split
+from emma.primitives import Split, Track
 from emma.schemas.base import Interval
 from emma.schemas.board import LeaderboardRow
 from emma.schemas.run import Regime, RunManifest, Submission
@@ -44,7 +44,7 @@ def known_mean(values: Iterable[float | None]) -> float | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One line: a model's score on a task, in the metric's unit, or its `ood_avg`."""
+    """One line: a model's score on a task, in the metric's unit, or its `ood_avg` or mean on a track."""
 
     task: str
     """`<task>` under its ranked axis, and `<task>.<axis>` under any other."""
@@ -148,6 +148,8 @@ class Model:
     """By task, with `ood_avg` first if no task is missing."""
     means: dict[str, float]
     """By pillar, and for one antenna."""
+    tracks: dict[Track, Result] = field(default_factory=dict)
+    """The mean on each track that the model completes, unless its release has only one."""
     fingerprint: str | None
     """What a backbone's results on different releases share."""
     pretrained_on_generator: bool

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -18,7 +19,7 @@ from emma.analysis.results import (
     only_probes,
 )
 from emma.datasets.release import Release
-from emma.errors import HoldoutAccessError, IntegrityError, UsageError
+from emma.errors import EmmaError, HoldoutAccessError, IntegrityError, UsageError
 from emma.files import StrPath
 from emma.hashing import short
 from emma.leaderboard import wording
@@ -26,12 +27,15 @@ from emma.leaderboard.rules import BoardState
 from emma.leaderboard.store import LeaderboardStore
 from emma.leaderboard.submissions import load_bundles, manifest_faults
 from emma.metrics import METRICS
+from emma.primitives import Track
 from emma.schemas.board import LeaderboardRow
 from emma.schemas.built_in import built_in_spec
 from emma.schemas.run import BundleSet, RunManifest, Submission, is_imported
+from emma.schemas.scores import has_own_tracks, track_title, up_to_perfect
 from emma.schemas.task import task_of
 from emma.scoring import breakdowns, reading
 from emma.scoring.bundles import Faults
+from emma.scoring.scorer import with_tracks
 
 _METRICS = {metric.name: metric for metric in METRICS.values()}
 
@@ -52,7 +56,7 @@ class Source:
         folder = Path(path).parent if Path(path).is_file() else Path(path)
         if (folder / RunManifest.layout.manifest).exists() or not holds_bundles(folder):
             run = RunManifest.open(path)
-            return cls(folder, run, run)
+            return cls(folder, run, _tracked(run, folder))
         manifest, faults = load_bundles(path).manifest, Faults()
         manifest_faults(manifest, faults)
         faults.raise_any()
@@ -105,6 +109,27 @@ class Source:
                 is_main=task not in run.secondary,
             )
 
+    def track_means(self) -> Iterator[tuple[Track, Result]]:
+        if not (self.run and (scores := self.run.scores) and has_own_tracks(scores.tracks, scores.complete)):
+            return
+        for track, own in scores.tracks.items():
+            by_seed = self.run.seed_scores.get(track_title(track), {}) | {self.run.seed: own.mean}
+            yield (
+                track,
+                Result(task=track_title(track), score=own.mean, interval=own.interval, by_seed=by_seed),
+            )
+
+
+def _tracked(run: RunManifest, folder: Path) -> RunManifest:
+    """`run` with its tracks, which one from before format 4 gets if its release is still where it was."""
+    if run.scores and run.data_path and not any(own.track for own in run.scores.results.values()):
+        with suppress(EmmaError):
+            if (
+                release := Release.open(folder.resolve() / run.data_path)
+            ).content_hash == run.data_release_hash:
+                return run.model_copy(update={"scores": with_tracks(run.scores, release)})
+    return run
+
 
 def holds_bundles(folder: Path) -> bool:
     return any((folder / kind.layout.manifest).exists() for kind in (BundleSet, Submission))
@@ -116,9 +141,11 @@ def _joined(runs: Sequence[RunManifest]) -> RunManifest:
     if len(runs) == 1:
         return first
     results = {task: result for run in runs if run.scores for task, result in run.scores.results.items()}
+    tracks = {track: own for run in runs if run.scores for track, own in run.scores.tracks.items()}
+    scores = {"results": results, "tracks": tracks, "complete": False}
     whole = {
         "bundles": [bundle for run in runs for bundle in run.bundles],
-        "scores": first.scores and first.scores.model_copy(update={"results": results, "complete": False}),
+        "scores": first.scores and first.scores.model_copy(update=scores),
         "secondary": {task: result for run in runs for task, result in run.secondary.items()},
         "seed_scores": {task: scores for run in runs for task, scores in run.seed_scores.items()},
     }
@@ -165,7 +192,7 @@ def _over_seeds(lines: Sequence[Result]) -> Result:
     if reaches := [[end - line.score for end in line.interval] for line in lines if line.interval]:
         interval = mean + fmean(low for low, _ in reaches), mean + fmean(high for _, high in reaches)
         if not details:
-            interval = interval[0], min(interval[1], max(mean, 1.0))
+            interval = up_to_perfect(mean, interval)
         elif len(by_seed) > 1 and details.metric in _METRICS:
             interval = _METRICS[details.metric]().bounded(interval)
     if details:
@@ -183,6 +210,7 @@ def model_of(seeds: Sequence[Source]) -> Model:
     runs, backbone = [source.run for source in seeds if source.run], run.backbone if run else None
     lines = grouped((line for source in seeds for line in source.results()), lambda line: line.task)
     means = [own.scores.means for own in runs if own.scores and own.scores.means]
+    tracks = grouped((pair for source in seeds for pair in source.track_means()), lambda pair: pair[0])
     return Model(
         name=seeds[0].name,
         setting=Setting(
@@ -196,6 +224,7 @@ def model_of(seeds: Sequence[Source]) -> Model:
         ),
         results={task: _over_seeds(own) for task, own in lines.items()},
         means={name: fmean(own[name] for own in means) for name in means[0]} if means else {},
+        tracks={track: _over_seeds([line for _, line in own]) for track, own in tracks.items()},
         fingerprint=backbone.pairing_key if backbone else None,
         pretrained_on_generator=bool(backbone and backbone.pretrained_on_generator),
         runs=runs,
@@ -265,6 +294,10 @@ def read_board(
             setting=replace(setting, split=row.split, regime=row.regime, is_real=is_imported(row.generators)),
             results=results,
             means=row.means,
+            tracks={
+                track: Result(task=track_title(track), score=own.mean, interval=own.interval)
+                for track, own in wording.shown_tracks(row).items()
+            },
             fingerprint=row.backbone_fingerprint,
             pretrained_on_generator=row.pretrained_on_generator,
             runs=submission.runs if submission else (),

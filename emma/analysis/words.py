@@ -19,6 +19,8 @@ _TITLES: dict[str, str] = {
     "box_ap_50": "Box AP at an IoU of 0.5",
     "chrf": "chrF",
     "detected_at_5_percent": "Detected at 5% false alarms",
+    "median_m": "Median distance (m)",
+    "percentile_90_m": "90th percentile of the distance (m)",
     "power_lost_db": "Power lost (dB)",
     "top_3": "Top-3 accuracy",
     Pillar.RADIO_TRANSFER: "Other radios",

@@ -25,17 +25,19 @@ from emma.files import StrPath
 from emma.harness.folds import Experiment, Outcome, Resources, fit_folds, without_unfit_twins
 from emma.harness.probes import Probes, run_probes
 from emma.harness.runs import Run, frozen_run, with_predictions
+from emma.harness.tracks import on_tracks, tracks_named
 from emma.parallel import Progress, silent
 from emma.primitives import Split
 from emma.readout.recipes import QUICK, fitting_recipe
 from emma.schemas.base import MAX_SEED
 from emma.schemas.release import BlindManifest, DataReleaseManifest, EmbeddingsManifest
 from emma.schemas.run import PROBES_FILE
+from emma.schemas.scores import Scores, has_own_tracks, track_title
 from emma.schemas.task import task_named, task_of, task_order
 from emma.scoring import probe_table
 from emma.scoring.bundles import Bundle
 from emma.scoring.frame import ScoredScenes, counterpart_plan
-from emma.scoring.scorer import average, covers_average, score
+from emma.scoring.scorer import average, covers_average, score, track_averages, track_of
 from emma.tasks.protocols import axis_named
 from emma.tasks.registry import known_tasks
 
@@ -68,6 +70,7 @@ def evaluate(
     data: Data = None,
     tasks: Iterable[str] = (),
     *,
+    tracks: Iterable[str] = (),
     seed: int = 0,
     extra_seeds: Sequence[int] = (),
     split: Split = Split.DEV,
@@ -86,7 +89,8 @@ def evaluate(
 ) -> Run:
     """Encode, fit a head per fold, predict and score. With `blind`, predict the holdout and score nothing.
 
-    `backbone` is an object with `encode`, a name, or a BackboneSource. Every task runs unless some are named.
+    `backbone` is an object with `encode`, a name, or a BackboneSource. Every task that it can take runs,
+    unless some `tasks` or `tracks` are named.
     `protocol` names the axis to hold out, for all or by task; without it each task takes its own, and with
     `secondary` its other axes too. `seed` drives the heads, and `extra_seeds` give the spread. `real` are
     imported counterparts, for the sim-to-real gap. `quick` fits in closed form, for a run that cannot be
@@ -107,7 +111,7 @@ def evaluate(
         raise UsageError("--real and --seeds apply to the ranked recipe, which --probes-only skips.")
     target = _blind_pack(blind, release) if blind else release
     named = [tasks] if isinstance(tasks, str) else list(tasks)
-    axes = _choose_axes(release, named, protocol)
+    axes, asked = _choose_axes(release, named, protocol), tracks_named(tracks)
     counterparts = _match_counterparts(release, list(axes), [Release.open(path) for path in real])
     quick_recipe = QUICK.name if quick is True else quick or None
     scored_split, ranked = Split.HOLDOUT if blind else Split(split), []
@@ -119,6 +123,10 @@ def evaluate(
         ranked.append(Experiment(dataset, frames[0].protocol, frames, seed, quick_recipe))
 
     loaded = load_for(backbone, scheduler)
+    work = {key: track_of(release, release.plan(key)) for key in axes}
+    needed = [[key for key in _keys_named(release, name) if key in axes] for name in named]
+    kept = on_tracks(work, loaded.tracks, asked, [*needed, *([key] for key in counterparts)])
+    ranked = [item for item in ranked if item.frames[0].task.key in kept]
     if not loaded.is_recorded:
         _require_arrays(release, counterparts)
     schemes = target.stored.fingerprint_schemes if isinstance(target.stored, BlindManifest) else []
@@ -135,7 +143,8 @@ def evaluate(
             outcomes = fit_folds([*ranked, *other_axes, *other_seeds], encoder, pool, progress)
             run = with_predictions(run, _bundles(outcomes, ranked), _bundles(outcomes, other_axes))
             if other_seeds:
-                run = run.adding({}, seed_scores=_seed_scores(outcomes, [*ranked, *other_seeds]))
+                by_seed = _seed_scores(outcomes, [*ranked, *other_seeds], run.manifest.scores)
+                run = run.adding({}, seed_scores=by_seed)
         cost = encoder.cost(ranked[0].dataset)
     marks = {"quick": True, "fitting_recipe": quick_recipe} if quick else {}
     return run.adding(files, training_step=training_step, **asdict(cost), **marks)
@@ -160,15 +169,18 @@ def _bundles(outcomes: Sequence[Outcome], experiments: Sequence[Experiment]) -> 
 
 
 def _seed_scores(
-    outcomes: Sequence[Outcome], experiments: Sequence[Experiment]
+    outcomes: Sequence[Outcome], experiments: Sequence[Experiment], scores: Scores | None
 ) -> dict[str, dict[int, float]]:
-    """Each task's score, and `ood_avg`, by seed."""
+    """Each task's score, each track's mean and `ood_avg`, by seed. `scores` are the first seed's."""
     by_name: dict[str, dict[int, float]] = {}
     for seed in dict.fromkeys(item.seed for item in experiments):
         bundles = _bundles(outcomes, [item for item in experiments if item.seed == seed])
         scored = [score(frame, predictions) for frame, predictions in bundles if not frame.is_real]
         for item in scored:
             by_name.setdefault(str(item.frame.task.key), {})[seed] = item.result.score
+        if scores and has_own_tracks(scores.tracks, scores.complete):
+            for track, own in track_averages(scored).items():
+                by_name.setdefault(track_title(track), {})[seed] = own.value
         if (mean := average(scored)) and covers_average(scored):
             by_name.setdefault("ood_avg", {})[seed] = mean.value
     return by_name
@@ -248,18 +260,25 @@ def _require_arrays(release: Release, counterparts: Mapping[str, Release]) -> No
 
 
 def write_embeddings(
-    backbone: Any, data: Data, output: StrPath, layers: Sequence[str] = (), resources: Resources | None = None
+    backbone: Any,
+    data: Data,
+    output: StrPath,
+    layers: Sequence[str] = (),
+    resources: Resources | None = None,
+    *,
+    tracks: Iterable[str] = (),
 ) -> EmbeddingsManifest:
     """Encode a release, and write a Parquet file per dataset to the folder `output`.
 
     A row holds one layer of one scene. `layers` names them, or is `all`; with none, the ranked one is
-    written. A wideband scene gets the mean of its grid.
+    written. A wideband scene gets the mean of its grid. `tracks` is as for `evaluate`.
     """
     release = open_scorable(data)
     EmbeddingsManifest.layout.check(Path(output))
-    resources = resources or Resources()
+    resources, asked = resources or Resources(), tracks_named(tracks)
     loaded = load_for(backbone, resources.scheduler)
-    datasets = {view.dataset_id: view for view in EMMADataset.each_of(release)}
+    kept = on_tracks({own.dataset_id: own.track for own in release.manifest.datasets}, loaded.tracks, asked)
+    datasets = {view.dataset_id: view for view in EMMADataset.each_of(release) if view.dataset_id in kept}
     with resources.open(loaded) as (encoder, _):
         for name in encoder.unfit_twins(list(datasets.values())):
             del datasets[name]

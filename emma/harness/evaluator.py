@@ -14,6 +14,7 @@ from emma.files import write_atomic
 from emma.harness.evaluation import open_scorable, require_public
 from emma.harness.folds import Experiment, Resources, fit_folds
 from emma.harness.runs import bundle_set, frozen_run, with_predictions
+from emma.harness.tracks import on_tracks
 from emma.metrics import Aggregator, OODAvg
 from emma.metrics.base import as_array
 from emma.outputs import require_replaceable
@@ -24,6 +25,7 @@ from emma.schemas.run import BundleSet, PredictionBundle, RunManifest, bundle_ha
 from emma.schemas.task import task_named
 from emma.scoring.bundles import checked_bytes, describe, to_predictions
 from emma.scoring.frame import ScoredScenes
+from emma.scoring.scorer import track_of
 from emma.tasks.base import Task
 from emma.tasks.protocols import LeaveOneGroupOut, OODProtocol
 
@@ -98,6 +100,7 @@ class ProtocolRunner(_Settings):
                 )
         frame = replace(frame, scenes=scored.select(np.argsort(scored.scene_ids)))
         backbone = load_backbone(self.backbone)
+        on_tracks({frame.task.key: track_of(frame.release, frame.plan)}, backbone.tracks)
         experiment = Experiment(dataset, protocol, [frame], self.seed)
         resources = Resources(self.cache, jobs=self.jobs, progress=self.progress)
         with resources.open(backbone) as (encoder, pool):

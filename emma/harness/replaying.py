@@ -1,6 +1,6 @@
 """Encoding and fitting again, to show that recorded predictions came from a frozen backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,21 @@ from emma.backbones.loading import load_as_recorded
 from emma.backbones.spec import BackboneSource
 from emma.datasets.dataset import Data
 from emma.datasets.release import Release
-from emma.errors import BackboneError, HoldoutAccessError, IntegrityError, InvalidInputError
+from emma.errors import BackboneError, HoldoutAccessError, IntegrityError, InvalidInputError, UsageError
 from emma.files import StrPath
 from emma.harness.evaluation import evaluate, open_scorable
 from emma.harness.runs import Run, require_bundles
+from emma.harness.tracks import on_tracks, tracks_named
 from emma.hashing import short
 from emma.parallel import Progress, silent
-from emma.primitives import Split
+from emma.primitives import Split, Track
 from emma.schemas.backbone import BackboneIdentity, differing_parts
 from emma.schemas.privacy import public_text
 from emma.schemas.run import ReplayLog, RunManifest, Submission
 from emma.scoring import reading
 from emma.scoring.bundles import Faults, parse
 from emma.scoring.reading import LoadedBundle
+from emma.scoring.scorer import track_of
 
 PREDICTION_TOLERANCE = 1e-4
 """Another CPU's float32 rounding moves a network's angles by about 1e-5, which mostly cancels in a score."""
@@ -33,6 +35,7 @@ def replay(
     backbone: Any,
     data: Data = None,
     *,
+    tracks: Iterable[str] = (),
     blind: StrPath | None = None,
     real: Sequence[StrPath] = (),
     output: StrPath | None = None,
@@ -67,6 +70,12 @@ def replay(
     scored = Release.open(blind) if blind else release
     recorded = reading.load(bundles, folder, scored, counterparts, faults, "frozen")
     faults.raise_any()
+    work = {item.bundle.task_id: track_of(release, item.frame.plan) for item in recorded}
+    kept = on_tracks(work, list(Track), tracks_named(tracks))
+    if output and len(kept) < len(work):
+        raise UsageError("A saved replay vouches for the whole row. Leave out either --track or -o.")
+    recorded = [item for item in recorded if item.bundle.task_id in kept]
+    real_hashes = {item.bundle.real_release_hash for item in recorded}
     record = ReplayLog(
         subject_id=name,
         data_release_hash=release.content_hash,
@@ -76,7 +85,7 @@ def replay(
         differences={},
         platform={},
     )
-    axes = {bundle.task_id: bundle.axis for bundle in bundles}
+    axes = {bundle.task_id: bundle.axis for bundle in bundles if bundle.task_id in kept}
     try:
         loaded = load_as_recorded(backbone, first.backbone)
         _require_recorded_backbone(loaded, first, subject, record)
@@ -86,7 +95,7 @@ def replay(
             axes,
             seed=first.seed,
             protocol=axes,
-            real=counterparts,
+            real=[own for own in counterparts if own.content_hash in real_hashes],
             blind=scored if blind else None,
             cache=False,
             batch_size=int(first.platform.get("batch_size", BATCH_SIZE)),
@@ -143,7 +152,10 @@ def _compare(
         )
     agrees = max(differences.values()) <= PREDICTION_TOLERANCE
     # Where there are labels, the recorded scores must come back as well as the predictions.
-    for task, stated in (pair for run in runs for pair in run.task_metrics.items()):
+    left_out = {bundle.task_id for run in runs for bundle in run.bundles} - {task for task, _ in fresh}
+    for task, stated in (
+        pair for run in runs for pair in run.task_metrics.items() if pair[0] not in left_out
+    ):
         change = abs(again.manifest.task_metrics.get(task, 0) - stated) / (abs(stated) or 1)
         differences[f"{task} score"] = change
         agrees &= change <= reading.TOLERANCE

@@ -5,14 +5,14 @@ import math
 from bisect import bisect, insort
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from emma.leaderboard.ledger import salted_hash
 from emma.leaderboard.scorer import ScoredSubmission
-from emma.primitives import Split
+from emma.primitives import Split, Track
 from emma.schemas.board import UNRANKED, LeaderboardRow, LedgerEntry, Likeness
 from emma.scoring.bundles import Predictions
 
@@ -122,15 +122,17 @@ def _origin(row: LeaderboardRow, task: str) -> str:
     return row.same_predictions.get(task, row.submission_id)
 
 
-def _is_equal(row: LeaderboardRow, likeness: Likeness, other: LeaderboardRow) -> bool:
-    """Whether `row`, which shares a task's predictions with `other`, adds nothing that counts."""
+def _is_equal(row: LeaderboardRow, likeness: Likeness, other: LeaderboardRow, track: Track | None) -> bool:
+    """Whether `row`, which shares a task's predictions with `other`, adds nothing that counts on `track`."""
     if row.rounded:  # Rounded scores tie by chance.
-        return all(_origin(row, task) == _origin(other, task) for task in likeness.hashes)
-    return abs((row.ood_avg or 0) - (other.ood_avg or 0)) <= _ROUNDING
+        tasks = likeness.hashes.keys() & row.tasks_on(track)
+        return all(_origin(row, task) == _origin(other, task) for task in tasks)
+    ours, theirs = row.mean_on(track), other.mean_on(track)
+    return bool(ours and theirs and abs(ours.mean - theirs.mean) <= _ROUNDING)
 
 
 def hold_back(postings: Sequence[Posting]) -> None:
-    """After `mark_repeats`, fill in the rows' `label_matches` and `held`.
+    """After `mark_repeats`, fill in the rows' `label_matches`, and `held` overall and on each track.
 
     A steward's replay shows where predictions came from, so it lifts every hold but that on a copy.
     """
@@ -138,21 +140,25 @@ def hold_back(postings: Sequence[Posting]) -> None:
     holders: dict[Hashable, list[LeaderboardRow]] = defaultdict(list)
     for row, _, likeness in postings:
         row.label_matches, row.held = likeness.label_matches if likeness else [], None
-        if row.ood_avg is None:
-            continue
-        # For each task, the earlier rows of this table that have these predictions and are not held.
-        sharing = [holders[row.regime, task, _origin(row, task)] for task in row.task_scores]
-        if likeness and row.submission_id not in lost:
-            equals = {other.submission_id for other in chain(*sharing) if _is_equal(row, likeness, other)}
-            if equals - lost:
-                row.held = "copy"
-            elif not row.replayed_by and lost & {*equals, *row.same_predictions.values()}:
-                row.held = "returned"
-            elif not row.replayed_by and likeness.needs_replay:
-                row.held = "labels"
-        if not row.held:
-            for rows in sharing:
-                rows.append(row)
+        for track in (None, *row.tracks):
+            if not (own := row.mean_on(track)):
+                continue
+            # For each task, the earlier rows of this ranking that have these predictions and are not held.
+            sharing = [holders[track, row.regime, task, _origin(row, task)] for task in row.tasks_on(track)]
+            hold = row.held  # A row that is held overall is held on every track.
+            if likeness and row.submission_id not in lost and not hold:
+                equals = {o.submission_id for o in chain(*sharing) if _is_equal(row, likeness, o, track)}
+                is_near_labels = row.split is Split.DEV and own.mean >= _NEAR_PERFECT
+                if equals - lost:
+                    hold = "copy"
+                elif not row.replayed_by and lost & {*equals, *row.same_predictions.values()}:
+                    hold = "returned"
+                elif not row.replayed_by and (likeness.needs_replay or is_near_labels):
+                    hold = "labels"
+            row.place_on(track).held = hold
+            if not hold:
+                for rows in sharing:
+                    rows.append(row)
 
 
 def mark_same_backbones(rows: Iterable[tuple[LeaderboardRow, Iterable[str]]]) -> None:
@@ -174,32 +180,51 @@ def mark_same_backbones(rows: Iterable[tuple[LeaderboardRow, Iterable[str]]]) ->
 
 
 def ranked(rows: list[LeaderboardRow], most_listed: int | None = None) -> list[LeaderboardRow]:
-    """`rows` with their places, best first. Equal scores share a rank.
+    """`rows` with their places overall and on each track, best first. Equal scores share a rank.
 
     Incomplete, disputed, withdrawn and held rows have none. Where a row is not apart from more than
     `most_listed` ranks, it lists the best and the worst of them.
     """
-    placed, unplaced = list[LeaderboardRow](), list[LeaderboardRow]()
+    for track in (None, *Track):
+        _place([row for row in rows if not track or track in row.tracks], track, most_listed)
+    return _in_order(rows)
+
+
+def _in_order(rows: Iterable[LeaderboardRow]) -> list[LeaderboardRow]:
+    return sorted(rows, key=lambda row: (row.rank or math.inf, bool(row.withdrawn)))
+
+
+def _place(rows: list[LeaderboardRow], track: Track | None, most_listed: int | None) -> None:
+    placed = []
     for row in rows:
-        row.rank, row.tied, row.not_apart_from, row.not_apart_count = UNRANKED, False, [], 0
-        if row.ood_avg is None or row.disputed_by or row.withdrawn or row.held:
-            unplaced.append(row)
-        else:
-            placed.append(row)
-    placed.sort(key=lambda row: -(row.ood_avg or 0))
-    first_place: dict[float | None, int] = {}
-    ranks = np.array([first_place.setdefault(row.ood_avg, place) for place, row in enumerate(placed, 1)])
-    sharing = Counter(row.ood_avg for row in placed)
-    spans = np.array([row.ood_avg_interval or (-np.inf, np.inf) for row in placed])
+        place = row.place_on(track)
+        place.rank, place.tied, place.not_apart_from, place.not_apart_count = UNRANKED, False, [], 0
+        if (own := row.mean_on(track)) and not (row.disputed_by or row.withdrawn or place.held):
+            placed.append((own, place))
+    placed.sort(key=lambda item: -item[0].mean)
+    first_place: dict[float, int] = {}
+    ranks = np.array([first_place.setdefault(own.mean, n) for n, (own, _) in enumerate(placed, 1)])
+    sharing = Counter(own.mean for own, _ in placed)
+    spans = np.array([own.interval or (-np.inf, np.inf) for own, _ in placed])
     lows, highs = spans.reshape(-1, 2).T.copy()
-    for index, row in enumerate(placed):
+    for index, (own, place) in enumerate(placed):
         overlaps = (lows <= highs[index]) & (lows[index] <= highs)
         overlaps[index] = False
         near = ranks[overlaps]
         if len(first_place) < len(placed):
             near = near[np.diff(near, prepend=UNRANKED) > 0]
-        row.rank, row.tied, row.not_apart_count = int(ranks[index]), sharing[row.ood_avg] > 1, len(near)
+        place.rank, place.tied, place.not_apart_count = int(ranks[index]), sharing[own.mean] > 1, len(near)
         if most_listed is not None and len(near) > most_listed:
             near = np.concatenate([near[: (most_listed + 1) // 2], near[len(near) - most_listed // 2 :]])
-        row.not_apart_from = near.tolist()
-    return placed + sorted(unplaced, key=lambda row: bool(row.withdrawn))
+        place.not_apart_from = near.tolist()
+
+
+def on_track(rows: Iterable[LeaderboardRow], track: Track) -> list[LeaderboardRow]:
+    """Those of a board's ranked `rows` that complete `track`, with its places for the overall ones."""
+    own = [
+        row.model_copy(update=row.tracks[track].model_dump(exclude={"mean", "interval"}))
+        for row in rows
+        if track in row.tracks
+    ]
+    tables = groupby(own, lambda row: (row.split, row.data_release_hash, row.regime))
+    return [row for _, table in tables for row in _in_order(table)]

@@ -17,7 +17,6 @@ from emma.leaderboard.rules import BoardState
 from emma.leaderboard.scorer import HoldoutScorer, ScoredSubmission, rounded, scores_path, with_scores
 from emma.leaderboard.store import LeaderboardStore
 from emma.leaderboard.submissions import Folders, Subject, load_bundles
-from emma.metrics import intervals
 from emma.primitives import Split
 from emma.schemas.board import Check, LedgerEntry, ReScoringLog
 from emma.schemas.scores import Scores
@@ -105,8 +104,7 @@ def examine(subject: Subject, data: Folders, board: StrPath, by: str, real: Fold
         state = store.ledger.read()
         lines.append(f"ok: {len(state.records)} ledger entries chain up to {state.entries[-1].hash}")
         posted = state.scorings.get(record.submission_id)
-        method = posted[1].interval_method if posted else intervals.METHOD
-        scored = HoldoutScorer(data, real).recompute(bundles, method)
+        scored = HoldoutScorer(data, real).recompute(bundles, posted[1] if posted else None)
         row = scored.row
         record.submission_id, record.data_release_hash = row.submission_id, row.data_release_hash
         record.scores, record.ood_avg = row.task_scores, row.ood_avg

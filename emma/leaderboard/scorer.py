@@ -9,9 +9,9 @@ from emma.leaderboard.submissions import Folders, Subject, SubmissionValidator, 
 from emma.metrics import intervals
 from emma.primitives import Split
 from emma.schemas.base import Interval
-from emma.schemas.board import UNRANKED, LeaderboardRow
+from emma.schemas.board import UNRANKED, LeaderboardRow, Scoring, TrackPlace
 from emma.schemas.run import Submission
-from emma.schemas.scores import IntervalMethod, Scores
+from emma.schemas.scores import Scores
 from emma.scoring import breakdowns
 from emma.scoring.reading import LoadedBundle, differences
 from emma.scoring.scorer import score_all
@@ -26,6 +26,14 @@ def scores_path(submission_id: str) -> str:
 
 def breakdowns_path(submission_id: str) -> str:
     return f"scores/{submission_id}.parquet"
+
+
+def track_fields(scores: Scores) -> dict[str, object]:
+    """What a row says of the tracks of `scores`."""
+    return {
+        "task_tracks": {str(task): result.track for task, result in scores.results.items() if result.track},
+        "tracks": {track: TrackPlace(**dict(own)) for track, own in scores.tracks.items()},
+    }
 
 
 def with_scores(row: LeaderboardRow, scores: Scores) -> LeaderboardRow:
@@ -43,6 +51,7 @@ def with_scores(row: LeaderboardRow, scores: Scores) -> LeaderboardRow:
             "complete": scores.complete,
             "missing_folds": {task: r.missing_folds for task, r in results.items() if r.missing_folds},
             "rounded": False,
+            **track_fields(scores),
         }
     )
 
@@ -59,6 +68,10 @@ def rounded(row: LeaderboardRow, release: Release) -> LeaderboardRow:
         ends = math.floor(interval[0] * scale) / scale, math.ceil(interval[1] * scale) / scale
         return round(ends[0], decimals), round(ends[1], decimals)
 
+    def coarse(own: TrackPlace) -> TrackPlace:
+        interval = own.interval and outward(own.interval, _AVERAGE_DECIMALS)
+        return TrackPlace(mean=round(own.mean, _AVERAGE_DECIMALS), interval=interval)
+
     decimals = {key: release.task(key).public_decimals for key in row.task_scores}
     return row.model_copy(
         update={
@@ -71,6 +84,7 @@ def rounded(row: LeaderboardRow, release: Release) -> LeaderboardRow:
             "ood_avg": None if row.ood_avg is None else round(row.ood_avg, _AVERAGE_DECIMALS),
             "ood_avg_interval": row.ood_avg_interval and outward(row.ood_avg_interval, _AVERAGE_DECIMALS),
             "means": {name: round(value, _AVERAGE_DECIMALS) for name, value in row.means.items()},
+            "tracks": {track: coarse(own) for track, own in row.tracks.items()},
             "rounded": True,
         }
     )
@@ -114,10 +128,13 @@ class CheckedSubmission:
         if states_scores and self.submission.split is Split.HOLDOUT:
             raise PolicyError("A holdout submission states no scores. Make its run with `emma predict`.")
 
-    def score(self, method: IntervalMethod = intervals.METHOD) -> "ScoredSubmission":
-        """Read the labels and score."""
+    def score(self, posted: Scoring | None = None) -> "ScoredSubmission":
+        """Read the labels and score. One that was `posted` before is scored as it was then."""
+        method = posted.interval_method if posted else intervals.METHOD
         bundles = [replace(item, frame=item.frame.within(self.release)) for item in self.bundles]
         scores = score_all(((item.frame, item.predictions) for item in bundles), method)
+        if posted and not posted.row.task_tracks:
+            scores = scores.without_tracks()
         return ScoredSubmission(self.submission, self.release, bundles, scores)
 
 
@@ -178,9 +195,9 @@ class HoldoutScorer:
         scored.require_true_claims()
         return scored
 
-    def recompute(self, subject: Subject, method: IntervalMethod = intervals.METHOD) -> ScoredSubmission:
+    def recompute(self, subject: Subject, posted: Scoring | None = None) -> ScoredSubmission:
         """Validate and score a submission, whatever scores it states itself."""
-        return self._checked(subject).score(method)
+        return self._checked(subject).score(posted)
 
     def _checked(self, subject: Subject) -> CheckedSubmission:
         bundles = load_bundles(subject)

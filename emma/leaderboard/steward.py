@@ -41,6 +41,7 @@ from emma.leaderboard.keys import Key, SigningKey, public_key, public_keys
 from emma.leaderboard.ledger import Ledger, is_intact, now, recover
 from emma.leaderboard.rescoring import examine
 from emma.leaderboard.rules import BoardState, operator_as_steward
+from emma.leaderboard.store import RELEASE_FILE
 from emma.leaderboard.submissions import Folders
 from emma.outputs import require_apart
 from emma.parallel import Pool, Progress, silent
@@ -51,8 +52,6 @@ from emma.schemas.board import AuditManifest, LedgerEntry, Policy, PreRegistrati
 from emma.schemas.recipe import DatasetRecipe, SealedRange
 from emma.schemas.release import DataReleaseManifest, VaultManifest, commitment
 from emma.schemas.run import ReplayLog
-
-RELEASE_FILE = "release/release.json"
 
 log = logging.getLogger(__name__)
 

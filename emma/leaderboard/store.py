@@ -3,11 +3,20 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from emma.errors import EmmaError, HoldoutAccessError, IntegrityError, InvalidInputError, TaskNotReleased
+from emma.datasets.release import Release
+from emma.errors import (
+    EmmaError,
+    HoldoutAccessError,
+    IntegrityError,
+    InvalidInputError,
+    PluginError,
+    TaskNotReleased,
+    UnknownTaskError,
+)
 from emma.files import StrPath
 from emma.leaderboard import ranking
 from emma.leaderboard.keys import Key, SigningKey
@@ -21,6 +30,7 @@ from emma.leaderboard.scorer import (
     require_labels,
     rounded,
     scores_path,
+    track_fields,
     with_scores,
 )
 from emma.leaderboard.submissions import Bundles, Folders, Subject, is_genuine, load_bundles
@@ -32,8 +42,11 @@ from emma.schemas.board import EntryKind, LeaderboardRow, LedgerEntry, Policy
 from emma.schemas.run import Regime, Submission
 from emma.schemas.scores import Scores, TaskResult
 from emma.scoring import breakdowns
+from emma.scoring.scorer import with_tracks
 from emma.text import name_key
 
+RELEASE_FILE = "release/release.json"
+"""Where a sealed board keeps the manifest of its release."""
 _FEWEST_DIGITS = 6
 
 log = logging.getLogger(__name__)
@@ -144,7 +157,7 @@ class LeaderboardStore:
         lost = [file for file in entry.withheld if not is_intact(valid.release, file, recorded[file])]
         if not lost:
             return
-        files = valid.score(scoring.interval_method).files()
+        files = valid.score(scoring).files()
         hashes = withhold(valid.release, {file: files[file] for file in lost})
         # Another CPU or library version may give the same figures in other bytes.
         if changed := {file: digest for file, digest in hashes.items() if digest != recorded[file]}:
@@ -206,19 +219,36 @@ class LeaderboardStore:
         data = self._published(state, breakdowns_path(submission_id))
         return list(breakdowns.read(data).to_pylist()) if data else []
 
+    def releases(self, state: BoardState) -> dict[str, Release]:
+        """Those that the board holds, by hash: the pinned ones, or the one that it was sealed for."""
+        paths = {pin.data_release_hash: pin.folder for pin in state.pins}
+        if state.data_release_hash:
+            paths[state.data_release_hash] = RELEASE_FILE
+        return {digest: Release.open(self.ledger.folder / path) for digest, path in paths.items()}
+
+    def _derive_tracks(self, state: BoardState, rows: dict[str, LeaderboardRow]) -> None:
+        """Give the rows from before format 4 their tracks, where their release and scores are here."""
+        earlier = {name: row for name, row in rows.items() if not row.task_tracks}
+        releases = self.releases(state) if earlier else {}
+        for name, row in earlier.items():
+            release = releases.get(row.data_release_hash)
+            if release and (scores := self.published_scores(state, name)):
+                with suppress(PluginError, UnknownTaskError):  # A task of theirs is not installed here.
+                    rows[name] = row.model_copy(update=track_fields(with_tracks(scores, release)))
+
     def _key_by_axis(self, state: BoardState, row: LeaderboardRow, scoring: bodies.Scoring) -> None:
         """Move each score of `row` that is not under its task's ranked axis to `<task>.<axis>`."""
         keys = {task: f"{task}.{axis}" for task, axis in scoring.other_axes.items()}
         if not (keys or row.complete):  # Before format 3, only the breakdowns named such an axis.
             named = {piece["task"] for piece in self.published_breakdowns(state, row.submission_id)}
             keys = {key.rpartition(".")[0]: key for key in named - row.task_scores.keys()}
-        for name in ("task_scores", "task_intervals", "sim_real_gaps", "missing_folds"):
+        for name in ("task_scores", "task_intervals", "sim_real_gaps", "missing_folds", "task_tracks"):
             setattr(row, name, {keys.get(task, task): value for task, value in getattr(row, name).items()})
 
     def rows(
         self, state: BoardState | None = None, *, most_listed: int | None = None
     ) -> list[LeaderboardRow]:
-        """Every row, ranked within its split, release and regime.
+        """Every row, ranked within its split, release and regime: overall, and on each track.
 
         A row that lacks a task or a fold has no `ood_avg` here, since its mean could not be set beside the
         others. `most_listed` limits each row's `not_apart_from` to its two ends.
@@ -229,16 +259,18 @@ class LeaderboardStore:
         attempts = Counter(name_key(submitter) for submitter in tried if submitter)
         rows = {}
         for name, (_, scoring) in state.scorings.items():
-            row = scoring.row.model_copy()
-            if row.rounded and state.secret and (scores := self.published_scores(state, name)):
-                row = with_scores(row, scores)
+            rows[name] = scoring.row.model_copy(deep=True)
+            if scoring.row.rounded and state.secret and (scores := self.published_scores(state, name)):
+                rows[name] = with_scores(rows[name], scores)
+        self._derive_tracks(state, rows)
+        for name, (_, scoring) in state.scorings.items():
+            row = rows[name]
             if not row.complete:
                 row.ood_avg = row.ood_avg_interval = None
             self._key_by_axis(state, row, scoring)
             row.operator = row.submitter in state.policy.operators
             row.attempts, row.withdrawn = attempts[name_key(row.submitter)], state.withdrawals.get(name)
             row.rescored_by, row.replayed_by, row.disputed_by, row.steward_notes = [], [], [], []
-            rows[name] = row
         for (name, kind, checker), (_, check) in state.checks().items():
             row = rows[name]
             passed = row.rescored_by if kind == "rescore" else row.replayed_by
@@ -254,11 +286,11 @@ class LeaderboardStore:
         for entry, body in state.records:
             if isinstance(body, bodies.Remark) and entry.kind == "note":
                 rows[body.submission_id].steward_notes.append(body.reason)
-        tracks, places = defaultdict(list), _release_order(state, rows.values())
+        tables, places = defaultdict(list), _release_order(state, rows.values())
         for row in rows.values():
             regime = get_args(Regime).index(row.regime)
-            tracks[row.split is not Split.HOLDOUT, places[row.data_release_hash], regime].append(row)
-        return [row for track in sorted(tracks) for row in ranking.ranked(tracks[track], most_listed)]
+            tables[row.split is not Split.HOLDOUT, places[row.data_release_hash], regime].append(row)
+        return [row for table in sorted(tables) for row in ranking.ranked(tables[table], most_listed)]
 
 
 def _release_order(state: BoardState, rows: Collection[LeaderboardRow]) -> dict[str, int]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from emma.primitives import Split
-from emma.schemas.board import Hold, LeaderboardRow
+from emma.primitives import Split, Track
+from emma.schemas.board import Hold, LeaderboardRow, TrackPlace
+from emma.schemas.scores import has_own_tracks, track_title
 
 _MOST_SPELT_OUT = 8
 _HOLDS: dict[Hold, str] = {
@@ -18,6 +19,15 @@ def rank_text(row: LeaderboardRow) -> str:
     if not row.rank:
         return "withdrawn" if row.withdrawn else "unranked"
     return f"{row.rank} (tied)" if row.tied else str(row.rank)
+
+
+def shown_tracks(row: LeaderboardRow) -> dict[Track, TrackPlace]:
+    return row.tracks if has_own_tracks(row.tracks, row.complete) else {}
+
+
+def place_text(place: TrackPlace) -> str:
+    """A row's place on a track, such as `rank 2 (tied)`."""
+    return f"rank {place.rank}{' (tied)' if place.tied else ''}" if place.rank else "unranked"
 
 
 def checks(row: LeaderboardRow) -> list[str]:
@@ -42,7 +52,8 @@ def cautions(row: LeaderboardRow) -> list[str]:
         "pretrained on generator": row.pretrained_on_generator,
         "operator": row.operator,
         f"untrained: {', '.join(row.untrained)}": row.untrained,
-        partial_text(row) if row.partial else "lacks a task": row.partial or not row.complete,
+        partial_text(row): row.partial,
+        "lacks a track" if row.tracks else "lacks a task": not (row.partial or row.complete),
     }
     return [note for note, holds in applies.items() if holds]
 
@@ -54,6 +65,9 @@ def standing_notes(row: LeaderboardRow) -> list[str]:
         notes.append(f"matches the public labels on {', '.join(row.label_matches)}")
     if row.held:
         notes.append(_HOLDS[row.held])
+    for track, place in row.tracks.items():
+        if place.held and place.held != row.held:
+            notes.append(f"{track_title(track)}: {_HOLDS[place.held]}")
     return notes
 
 

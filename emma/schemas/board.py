@@ -7,12 +7,12 @@ from pydantic import Field, StringConstraints
 
 from emma.hashing import hash_json
 from emma.outputs import Layout
-from emma.primitives import Split
+from emma.primitives import Split, Track
 from emma.schemas.backbone import FIRST_FINGERPRINT_SCHEME
 from emma.schemas.base import MAX_SEED, Identifier, Interval, Manifest, Model, ShortText, Text
 from emma.schemas.formats import Since
 from emma.schemas.run import Regime
-from emma.schemas.scores import IntervalMethod
+from emma.schemas.scores import IntervalMethod, TrackScore
 
 UNRANKED = 0
 DEFAULT_TITLE = "EMMA leaderboard"
@@ -37,6 +37,16 @@ EntryKind = Literal[
     "note",
     "withdraw",
 ]
+
+
+class TrackPlace(TrackScore):
+    """A row's mean on one track, and its place there. The further fields are as those of the row."""
+
+    rank: int = UNRANKED
+    tied: bool = False
+    not_apart_from: list[int] = Field(default_factory=list)
+    not_apart_count: int = 0
+    held: Hold | None = None
 
 
 class LeaderboardRow(Model):
@@ -103,6 +113,23 @@ class LeaderboardRow(Model):
     """The tasks on which the predictions are all but the public labels."""
     held: Annotated[Hold | None, Since(4)] = None
     """Why a row that is complete and in good standing has no rank."""
+    task_tracks: Annotated[dict[str, Track], Since(4)] = {}
+    """By task key, its track. Empty in a ledger's rows from before format 4."""
+    tracks: Annotated[dict[Track, TrackPlace], Since(4)] = {}
+    """The tracks that the row completes."""
+
+    def mean_on(self, track: Track | None) -> TrackScore | None:
+        """The mean that is ranked on `track`, or with None overall, if the row has it."""
+        if track:
+            return self.tracks.get(track)
+        return None if self.ood_avg is None else TrackScore(mean=self.ood_avg, interval=self.ood_avg_interval)
+
+    def place_on(self, track: Track | None) -> "TrackPlace | LeaderboardRow":
+        """What holds the rank on a `track` that the row completes, or with None the overall one."""
+        return self.tracks[track] if track else self
+
+    def tasks_on(self, track: Track | None) -> list[str]:
+        return [task for task in self.task_scores if track in (None, self.task_tracks.get(task))]
 
     @property
     def partial(self) -> bool:

@@ -1,11 +1,13 @@
 """What the scorer derives from predictions."""
 
 import math
+from collections.abc import Sized
 from statistics import fmean
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from emma.primitives import Track
 from emma.schemas.base import Count, Interval, Manifest, Model
 from emma.schemas.built_in import built_in_spec
 from emma.schemas.formats import Since
@@ -64,6 +66,8 @@ class TaskResult(Model):
     """The recordings' archive, if `ood_avg` takes the mean of its tasks as one score."""
     unranked: Annotated[str | None, Since(3)] = None
     """The rule of its suite that the task failed, if that keeps it out of `ood_avg`."""
+    track: Annotated[Track | None, Since(4)] = None
+    """None in scores from before format 4."""
 
     @property
     def is_coherent(self) -> bool:
@@ -77,6 +81,18 @@ def _agree(stated: float | None, derived: float | None) -> bool:
     if stated is None or derived is None:
         return stated is derived
     return math.isclose(stated, derived, abs_tol=1e-9)
+
+
+def up_to_perfect(mean: float, interval: Interval | None) -> Interval | None:
+    """The interval of a `mean` of normalized scores, ending at a perfect score."""
+    return interval and (interval[0], min(interval[1], max(mean, 1.0)))
+
+
+class TrackScore(Model):
+    """The mean of one track's tasks, taken as `ood_avg` is, with its 95% interval."""
+
+    mean: float
+    interval: Interval | None
 
 
 class Scores(Manifest):
@@ -98,6 +114,8 @@ class Scores(Manifest):
     partial_avg: Annotated[float | None, Since(4)] = None
     """In place of `ood_avg` where a task is missing: the mean of those that are there."""
     partial_avg_interval: Annotated[Interval | None, Since(4)] = None
+    tracks: Annotated[dict[Track, TrackScore], Since(4)] = {}
+    """Each track of which every task but the twins is there, on every fold of its primary axis."""
 
     @property
     def task_metrics(self) -> dict[str, float]:
@@ -111,11 +129,16 @@ class Scores(Manifest):
         mean, interval = self.ood_avg, self.ood_avg_interval
         if mean is None:
             return self
-        interval = interval and (interval[0], min(interval[1], max(mean, 1.0)))
+        interval = up_to_perfect(mean, interval)
         if self.complete:
             return self.model_copy(update={"ood_avg_interval": interval})
         partial = {"partial_avg": mean, "partial_avg_interval": interval}
         return self.model_copy(update={"ood_avg": None, "ood_avg_interval": None, **partial})
+
+    def without_tracks(self) -> Self:
+        """A copy as it was stored before format 4."""
+        results = {task: result.model_copy(update={"track": None}) for task, result in self.results.items()}
+        return self.model_copy(update={"results": results, "tracks": {}})
 
     @property
     def is_coherent(self) -> bool:
@@ -129,3 +152,13 @@ class Scores(Manifest):
         mean = fmean(averaged) if averaged and not is_partial else None
         stated = self.partial_avg if self.ood_avg is None else self.ood_avg
         return all(result.is_coherent for result in self.results.values()) and _agree(stated, mean)
+
+
+def track_title(track: Track) -> str:
+    """The name of a track's mean wherever it stands among tasks, whose names have no space."""
+    return f"{track} track"
+
+
+def has_own_tracks(tracks: Sized, is_complete: bool) -> bool:
+    """Whether the means of `tracks` are worth showing. That of a release's only track is `ood_avg` again."""
+    return len(tracks) > (1 if is_complete else 0)

@@ -1,21 +1,22 @@
 """From predictions and labels to scores with intervals."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
 from emma.datasets.dataset import EMMADataset
+from emma.datasets.release import Release
 from emma.errors import FoldError
 from emma.metrics import intervals
 from emma.metrics.base import Array
-from emma.primitives import Pillar, ReleaseVersion, TaskID
+from emma.primitives import Pillar, ReleaseVersion, TaskID, Track
 from emma.schemas.base import Interval
-from emma.schemas.release import LABEL_PREFIX, POOLED
-from emma.schemas.scores import IntervalMethod, RealResult, Scores, TaskResult
-from emma.schemas.task import task_order
+from emma.schemas.release import LABEL_PREFIX, POOLED, TaskPlan
+from emma.schemas.scores import IntervalMethod, RealResult, Scores, TaskResult, TrackScore, up_to_perfect
+from emma.schemas.task import task_of, task_order
 from emma.scoring.bundles import Bundle, Predictions
 from emma.scoring.frame import ScoredScenes
 from emma.tasks.measures import measure
@@ -100,6 +101,11 @@ def recording_units(scenes: EMMADataset) -> Array | None:
     return scenes.column("recording") if scenes.entry.capture else None
 
 
+def track_of(release: Release, plan: TaskPlan) -> Track:
+    """A task's track. One that spans datasets with one antenna and with several is on `array`."""
+    return max((release.entry(name).track for name in plan.dataset_ids), key=list(Track).index)
+
+
 def _unit_count(scenes: EMMADataset) -> int:
     return len(scenes) if (units := recording_units(scenes)) is None else len(set(units))
 
@@ -161,6 +167,7 @@ def score(frame: ScoredScenes, predictions: Predictions, method: IntervalMethod 
         missing_folds=missing,
         archive=capture.archive if capture else None,
         unranked=capture.unranked.get(task.id) if capture else None,
+        track=track_of(frame.release, frame.plan),
     )
     return Scored(frame, result, estimate, min(sizes))
 
@@ -197,17 +204,69 @@ def _mean(parts: Sequence[Estimate]) -> Estimate:
     )
 
 
+_Parts = Mapping[str, tuple[TaskResult, Estimate]]
+"""By task key, its result and its normalized estimate."""
+
+
+def _weighted(parts: _Parts) -> Estimate | None:
+    by_task: dict[tuple[str, str], list[Estimate]] = {}
+    for key, (result, estimate) in sorted(parts.items()):
+        unit = ("archive", result.archive) if result.archive else ("task", task_of(key))
+        by_task.setdefault(unit, []).append(estimate)
+    return _mean([_mean(own) for own in by_task.values()]) if by_task else None
+
+
+def _parts(scored: Iterable[Scored]) -> _Parts:
+    return {item.frame.key: (item.result, item.normalized) for item in scored}
+
+
 def average(scored: Iterable[Scored]) -> Estimate | None:
     """`ood_avg` over those of `scored` that count, if any: folds weigh equally, then datasets, then tasks.
 
     The tasks of one archive weigh as much together as any other task.
     """
-    by_task: dict[tuple[str, str], list[Estimate]] = {}
-    for item in sorted(scored, key=lambda item: item.frame.key):
-        if item.is_averaged:
-            key = ("archive", archive) if (archive := item.result.archive) else ("task", item.frame.task.id)
-            by_task.setdefault(key, []).append(item.normalized)
-    return _mean([_mean(parts) for parts in by_task.values()]) if by_task else None
+    return _weighted(_parts(item for item in scored if item.is_averaged))
+
+
+def _by_track(release: Release, parts: _Parts) -> dict[Track, Estimate]:
+    plans = {
+        key: plan for key, plan in release.manifest.tasks.items() if not release.is_twin(plan.dataset_id)
+    }
+    whole = {
+        key
+        for key, (result, _) in parts.items()
+        if key in plans and result.axis == release.task(key).ood_axis and not result.missing_folds
+    }
+    means = {}
+    for track in Track:
+        keys = {key for key, plan in plans.items() if track_of(release, plan) is track}
+        counted = {key: parts[key] for key in keys & whole if release.task(key).spec.in_ood_avg}
+        if keys <= whole and (mean := _weighted(counted)):
+            means[track] = mean
+    return means
+
+
+def track_averages(scored: Sequence[Scored]) -> dict[Track, Estimate]:
+    """The `average` of each track that `scored` completes."""
+    return _by_track(scored[0].frame.release, _parts(scored))
+
+
+def _track_scores(means: Mapping[Track, Estimate], method: IntervalMethod) -> dict[Track, TrackScore]:
+    return {
+        track: TrackScore(mean=mean.value, interval=up_to_perfect(mean.value, mean.interval_by(method)))
+        for track, mean in means.items()
+    }
+
+
+def with_tracks(scores: Scores, release: Release) -> Scores:
+    """`scores` from before format 4, with their tracks. Without resamples, a mean has no interval."""
+    results = {
+        key: result.model_copy(update={"track": track_of(release, release.plan(key))})
+        for key, result in scores.results.items()
+    }
+    parts = {key: (result, Estimate(result.normalized, np.zeros(2), 0)) for key, result in results.items()}
+    tracks = _track_scores(_by_track(release, parts), scores.interval_method)
+    return scores.model_copy(update={"results": results, "tracks": tracks})
 
 
 def _part_means(scored: Collection[Scored]) -> dict[str, float]:
@@ -266,5 +325,6 @@ def score_all(bundles: Iterable[Bundle], method: IntervalMethod = intervals.METH
         complete=is_complete,
         means=_part_means(scored.values()) if has_means else {},
         twins_left_out=sorted(twins),
+        tracks=_track_scores(track_averages(list(scored.values())), method),
         interval_method=method,
     ).by_the_rules()

@@ -106,6 +106,7 @@ def _run_and_show(output: Path, as_json: bool, **arguments: Any) -> None:
 @options.data()
 @options.backbone()
 @options.tasks
+@options.tracks
 @options.seed
 @click.option(
     "--seeds",
@@ -156,17 +157,18 @@ def evaluate(seed: int, seeds: int | list[int], **arguments: Any) -> None:
 @click.command(epilog=example("emma embed --data data --backbone classical -o embeddings"))
 @options.data()
 @options.backbone()
+@options.tracks
 @options.layers("Write this layer, or all; the ranked one by default.")
 @options.resources
 @options.output("The folder for the Parquet files.", "DIR")
 @options.as_json
-def embed(
-    data: Path, backbone: Any, layers: tuple[str, ...], output: Path, as_json: bool, **rest: Any
-) -> None:
+def embed(data: Path, backbone: Any, output: Path, as_json: bool, **rest: Any) -> None:
     """Write every scene's embedding to Parquet."""
     from emma.harness.folds import Resources
 
-    manifest = harness.write_embeddings(backbone, data, output, layers, Resources(progress=progress, **rest))
+    layers, tracks = rest.pop("layers"), rest.pop("tracks")
+    resources = Resources(progress=progress, **rest)
+    manifest = harness.write_embeddings(backbone, data, output, layers, resources, tracks=tracks)
     lines = []
     for name, widths in manifest.widths.items():
         written = ", ".join(f"{layer} ({width} features)" for layer, width in widths.items())
@@ -179,6 +181,7 @@ def embed(
 @click.option("--blind", type=options.PATH, metavar="BLIND", required=True, help="The steward's blind pack.")
 @options.backbone()
 @options.tasks
+@options.tracks
 @options.seed
 @options.resources
 @options.output("The run's folder.", "RUN")
@@ -193,6 +196,7 @@ def predict(**arguments: Any) -> None:
 @options.data("The public release.")
 @click.option("--blind", type=options.PATH, metavar="BLIND", help="The blind pack, for holdout predictions.")
 @options.backbone()
+@options.tracks
 @options.real
 @options.jobs
 @options.output("A folder for the result, which a steward can attest.", "REPLAY", required=False)

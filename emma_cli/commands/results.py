@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from emma.primitives import Track
 from emma_cli import options
 from emma_cli.board_views import board_document, board_text
 from emma_cli.output import Destination, Table, p_value, show, with_interval
@@ -182,8 +183,8 @@ def query(
 ) -> None:
     """Run SQL over any mix of releases, runs and boards.
 
-    The views are scenes, runs, scores, seeds, probes, folds, predictions, breakdowns, leaderboard and ledger.
-    The dialect is DuckDB's.
+    The views are scenes, runs, scores, tracks, seeds, probes, folds, predictions, breakdowns, leaderboard and
+    ledger. The dialect is DuckDB's.
     """
     if not (sql or show_schema):
         raise click.UsageError("Give a query, or --schema.")
@@ -241,16 +242,19 @@ def report(paths: tuple[Path, ...], output: Path, as_json: bool, **chosen: Any) 
     "leaderboard", epilog=options.example("emma leaderboard board", "emma leaderboard board --format latex")
 )
 @click.argument("board", type=options.PATH, envvar="EMMA_BOARD")
+@click.option("--track", "name", type=options.TRACK, help="Rank on this track, in place of overall.")
 @options.tabular
-def leaderboard(board: Path, destination: Destination) -> None:
+def leaderboard(board: Path, name: str | None, destination: Destination) -> None:
     """Show a board's rows, ranked within each release, split and regime.
 
     Intervals are 95%. Two ranks are not apart where their intervals overlap.
     """
     from emma.leaderboard import LeaderboardStore
-    from emma.leaderboard.ranking import MOST_LISTED
+    from emma.leaderboard.ranking import MOST_LISTED, on_track
+    from emma.leaderboard.wording import shown_tracks
 
-    rows = LeaderboardStore(board).rows(most_listed=MOST_LISTED)
+    every, track = LeaderboardStore(board).rows(most_listed=MOST_LISTED), Track(name) if name else None
+    rows = on_track(every, track) if track else every
     records, payload = [], []
     for row in rows:
         later = {name: getattr(row, name) for name in _LATER_ROW_COLUMNS}
@@ -266,10 +270,13 @@ def leaderboard(board: Path, destination: Destination) -> None:
             **later,
             "same_predictions": sorted(set(row.same_predictions.values())),
         }
+        for key, own in (row.tracks if track else shown_tracks(row)).items():
+            cells = {"mean": own.mean, "interval": own.interval, "rank": own.rank or None}
+            record |= {f"track:{key}_{column}": cell for column, cell in _flat(cells).items()}
         records.append(record)
-    text = board_text(rows, destination.is_on_screen) if destination.format == "table" else None
+    text = board_text(rows, destination.is_on_screen, every, track) if destination.format == "table" else None
     if destination.format in ("markdown", "latex") and rows:
-        text = "\n".join(board_document(rows, destination.format))
+        text = "\n".join(board_document(rows, destination.format, every, track))
         destination = replace(destination, format="table")  # Which writes `text` as it is.
     empty = () if rows else ("rank", "model", "submitter", "ood_avg")
     destination.emit(Table.of(records, empty), payload=payload, text=text)

@@ -15,11 +15,8 @@ from emma.analysis.sources import board_setting, read_board
 from emma.analysis.templates import templates
 from emma.artifacts import opening_bytes
 from emma.board import commands
-from emma.board.setup import open_pin
-from emma.datasets.release import Release
 from emma.hashing import hash_json, short
 from emma.leaderboard.rules import BoardState
-from emma.leaderboard.steward import RELEASE_FILE
 from emma.leaderboard.store import LeaderboardStore
 from emma.schemas.board import DEFAULT_TITLE, LeaderboardRow, SiteManifest
 from emma.schemas.built_in import built_in_spec
@@ -75,10 +72,7 @@ def _inline(name: str) -> tuple[Markup, str]:
 
 
 def _pages(store: LeaderboardStore, state: BoardState, rows: Sequence[LeaderboardRow]) -> dict[str, bytes]:
-    board, pins = store.ledger.folder, state.ranked_releases
-    releases = {pin.data_release_hash: open_pin(board, pin) for pin in state.pins}
-    if state.data_release_hash:
-        releases[state.data_release_hash] = Release.open(board / RELEASE_FILE)
+    releases, pins = store.releases(state), state.ranked_releases
     results = read_board(store, state, rows, releases)
     # Pinned releases come first, and have a table even without a row.
     settings, filled = list(results.rankings), {row.data_release_hash for row in rows}
