@@ -106,7 +106,7 @@ class ProtocolRunner(_Settings):
         with resources.open(backbone) as (encoder, pool):
             (outcome,) = fit_folds([experiment], encoder, pool, self.progress)
         run = frozen_run(frame, backbone.identity, describe_platform(backbone), self.seed)
-        manifest = with_predictions(run, [outcome.bundle]).manifest
+        manifest = with_predictions(run, [outcome.bundle]).adding({}, inputs=encoder.inputs).manifest
         predictions = {fold: torch.from_numpy(values) for fold, values in outcome.decisions.items()}
         folds = manifest.all_results[frame.task.key].folds
         return EvalRun(predictions, folds, manifest, aggregator=self.aggregator, frame=frame)

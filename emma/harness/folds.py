@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import Dataset
 
@@ -222,7 +223,8 @@ class TrainingExamples(Dataset[tuple[torch.Tensor, torch.Tensor]]):
 
     def __init__(self, scenes: EMMADataset, targets: Array) -> None:
         self.scenes, self.targets = scenes, torch.from_numpy(targets)
-        if self.targets.is_floating_point():
+        # Single precision cannot hold labels that lie far from zero, such as UTM coordinates.
+        if self.targets.is_floating_point() and abs(targets).max() <= 1e3 * np.ptp(targets, axis=0).max():
             self.targets = self.targets.float()
 
     def __len__(self) -> int:
@@ -256,8 +258,9 @@ class Fold:
     def examples(self) -> TrainingExamples:
         """`train` as pairs of float32 I/Q, shape (antennas, 2, N), and a target.
 
-        A target is a number in the label's unit, or one or more indices into `task.classes`, padded with -1.
-        For detection it has a row for each box: such an index, and then its four edges.
+        A target is a number or position in the label's unit (float64 if it lies far from zero), or one or
+        more indices into `task.classes`, padded with -1. For detection it has a row for each box: such an
+        index, and then its four edges.
         """
         return TrainingExamples(self.train, self.task.targets(self.train))
 

@@ -104,6 +104,8 @@ class RunManifest(Manifest):
     """The checkpoint's place in its training, as the user stated it."""
     quick: Annotated[bool, Since(3)] = False
     """Whether the recipe `quick` stood in for the release's own. Such a run cannot be ranked."""
+    inputs: Annotated[dict[str, Text], Since(4)] = {}
+    """By dataset: the rule by which its frames reached the model, and which scenes were resampled."""
 
     @classmethod
     def open(cls, path: StrPath) -> Self:
