@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from emma_baselines import estimators
+from emma_baselines import estimators, frame_estimators
 
 GROUPS = ("covariance", "spectrum", "envelope", "cumulants")
 _MIN_SAMPLES = 64
@@ -52,6 +52,18 @@ class Classical:
                 parts.append(estimators.periodicity(narrow))
             if "cumulants" in self.groups:
                 parts.append(estimators.cumulants(narrow))
+        return torch.from_numpy(np.concatenate(parts).astype(np.float32))
+
+    def encode_frames(self, frames: torch.Tensor) -> torch.Tensor:
+        values = frames.detach().cpu().numpy().astype(np.complex128)
+        values /= np.sqrt(np.vdot(values, values).real / values.size) or 1
+        by_group = {
+            "covariance": frame_estimators.across_antennas,
+            "spectrum": frame_estimators.delay_and_doppler,
+            "envelope": frame_estimators.amplitude,
+            "cumulants": frame_estimators.moments,
+        }
+        parts = [estimate(values) for name, estimate in by_group.items() if name in self.groups]
         return torch.from_numpy(np.concatenate(parts).astype(np.float32))
 
 

@@ -37,7 +37,15 @@ class SpectrogramViT(nn.Module):
         return 2 * colours.clamp(-1, 1)
 
     def encode_batch(self, iq: torch.Tensor) -> torch.Tensor:
-        tokens = self.model(pixel_values=self.picture(iq)).last_hidden_state
+        return self._pooled(self.picture(iq))
+
+    def encode_frames(self, frames: torch.Tensor) -> torch.Tensor:
+        from emma.backbones.inputs.layouts import frames_picture
+
+        return self._pooled(frames_picture(frames[None], _SIDE))[0]
+
+    def _pooled(self, pictures: torch.Tensor) -> torch.Tensor:
+        tokens = self.model(pixel_values=pictures).last_hidden_state
         return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
 
     def encode(self, iq: torch.Tensor) -> torch.Tensor:
