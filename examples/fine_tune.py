@@ -14,12 +14,14 @@ from dataclasses import replace
 from itertools import chain, islice, repeat
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils.parametrize import register_parametrization
 from torch.utils.data import DataLoader
 
 from emma.backbones import BackboneSource, TrainableBackbone
+from emma.datasets import EMMADataset
 from emma.errors import EmmaError
 from emma.harness import Fold, task_folds
 
@@ -27,21 +29,27 @@ BATCH = 32
 DEFAULT = BackboneSource("iq-small")
 
 
+def batch(scenes: EMMADataset, rows: torch.Tensor) -> torch.Tensor:
+    """These scenes as I/Q, or as complex frames, so that the backbone knows their axes."""
+    read = scenes.frames if scenes.entry.frames else scenes.iq
+    return torch.from_numpy(np.stack([read(row) for row in rows.tolist()]))
+
+
 class Model(nn.Module):
     """A backbone under one linear layer."""
 
     def __init__(self, fold: Fold, pretrained: bool, source: BackboneSource = DEFAULT) -> None:
         super().__init__()
-        targets = fold.examples.targets
+        targets = torch.from_numpy(fold.task.targets(fold.train))
         is_number = targets.is_floating_point()
         options = source.options | ({} if pretrained else {"trained": "false"})
         self.backbone = TrainableBackbone(replace(source, options=options)).eval()
         with torch.no_grad():
-            width = self.backbone(fold.examples[0][0][None]).shape[-1]
+            width = self.backbone(batch(fold.train, torch.arange(1))).shape[-1]
         self.head = nn.Linear(width, targets[0].numel() if is_number else fold.task.size)
         # A number is learned in units of its spread, so that one learning rate suits every task.
         self.offset, self.scale = 0, 1
-        if is_number:  # The offset keeps its axes, and with them the precision of the targets.
+        if is_number:  # The offset keeps its axes, and so makes the outputs doubles, as the targets are.
             self.offset = targets.mean(dim=0, keepdim=True)
             self.scale = (targets - self.offset).std()
 
@@ -86,10 +94,11 @@ def train(
     model.train()
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=rate)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    epochs = repeat(DataLoader(fold.examples, BATCH, shuffle=True))
-    for iq, targets in islice(chain.from_iterable(epochs), steps):
+    targets = torch.from_numpy(task.targets(fold.train))
+    epochs = repeat(DataLoader(range(len(targets)), BATCH, shuffle=True))
+    for rows in islice(chain.from_iterable(epochs), steps):
         optimizer.zero_grad()
-        task.target.loss(model(iq), targets, task.size).mean().backward()
+        task.target.loss(model(batch(fold.train, rows)), targets[rows], task.size).mean().backward()
         optimizer.step()
         schedule.step()
     return model.eval()
@@ -97,11 +106,11 @@ def train(
 
 @torch.no_grad()
 def predict(model: Model, fold: Fold) -> list[tuple[str, str, object]]:
-    task, rows = fold.task, []
-    for iq, about in DataLoader(fold.test, BATCH):
-        decisions = task.target.decide(model(iq), None, task.size)
-        rows += zip(about["scene_id"], repeat(fold.name), task.cells(decisions.numpy()).tolist())
-    return rows
+    task, cells = fold.task, []
+    for rows in DataLoader(range(len(fold.test)), BATCH):
+        decisions = task.target.decide(model(batch(fold.test, rows)), None, task.size)
+        cells += task.cells(decisions.numpy()).tolist()
+    return list(zip(fold.test.scene_ids, repeat(fold.name), cells))
 
 
 def pair(text: str) -> tuple[str, str]:

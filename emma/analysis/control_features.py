@@ -5,7 +5,10 @@ from functools import cache
 import numpy as np
 import torch
 
+from emma.backbones.inputs.adapter import adapted
+from emma.backbones.inputs.layouts import Input
 from emma.backbones.loading import load_backbone
+from emma.datasets.dataset import Context
 from emma.metrics.base import Array
 
 
@@ -31,11 +34,12 @@ class FirstAntenna:
     """The backbone `name`, shown only the first antenna, so that it has no phase differences to use."""
 
     def __init__(self, name: str) -> None:
-        self.inner = load_backbone(name).model
+        self.inner = load_backbone(name)
 
-    def encode(self, iq: torch.Tensor) -> torch.Tensor:
-        features: torch.Tensor = self.inner.encode(iq[:1])
-        return features
+    def encode(self, iq: torch.Tensor, context: Context) -> torch.Tensor:
+        model, wanted = self.inner.reader(context)
+        *_, last = adapted(model, wanted or Input(), iq[None, :1], context, "of a control").values()
+        return last[0]
 
 
 class CarrierOffset:
@@ -53,10 +57,12 @@ class CarrierOffset:
 class OffsetAndLevel:
     """What a receiver's tuning and gain leave on a scene: the strongest frequency, and three levels."""
 
-    def encode(self, iq: torch.Tensor) -> torch.Tensor:
+    def encode(self, iq: torch.Tensor, context: Context) -> torch.Tensor:
         """The offset, the mean power, and the power's 5th and 95th percentile, each also as soft steps."""
         planes = iq.numpy().astype(np.float64)
-        spectrum = (np.abs(np.fft.fft(planes[:, 0] + 1j * planes[:, 1])) ** 2).sum(axis=0)
+        # In frames, time runs within each bin. The step from bin to bin is a delay, which is no shortcut.
+        series = (planes[:, 0] + 1j * planes[:, 1]).reshape(-1, context.frames or planes.shape[-1])
+        spectrum = (np.abs(np.fft.fft(series)) ** 2).sum(axis=0)
         offset = np.fft.fftfreq(len(spectrum))[spectrum.argmax()]
         power = np.square(planes).sum(axis=1).mean(axis=0)
         # Rounded, so that standardizing does not magnify the last bits of a level that never varies.

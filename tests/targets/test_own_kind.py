@@ -26,6 +26,17 @@ RECIPE = """
 """
 
 
+TASK = """
+from emma.tasks.registry import DeclaredTask
+
+class Place(DeclaredTask):
+    id = "spot"
+
+    def __init__(self):
+        super().__init__("spot", "point")
+"""
+
+
 def true_points(scenes):
     radians = np.radians(scenes.labels("angle").astype(float))
     return 10 * np.column_stack([np.cos(radians), np.sin(radians)])
@@ -43,14 +54,19 @@ class Oracle:
 
 
 @pytest.fixture
-def generated(monkeypatch):
-    source = Path(__file__).with_name("point_kind.py").read_text()
-    install("point_kind", "[emma.targets]\npoint = point_kind:PointTarget\n", source)
+def installed(monkeypatch):
+    source = Path(__file__).with_name("point_kind.py").read_text() + TASK
+    entry_points = "[emma.targets]\npoint = point_kind:PointTarget\n[emma.tasks]\nspot = point_kind:Place\n"
+    install("point_kind", entry_points, source)
     monkeypatch.syspath_prepend("site")
-    write("places.yaml", RECIPE)
-    emma("generate places.yaml --jobs 1 -o data")
     yield
     del TARGETS["point"]
+
+
+@pytest.fixture
+def generated(installed):
+    write("places.yaml", RECIPE)
+    emma("generate places.yaml --jobs 1 -o data")
 
 
 def by_fold(dev, distances):
@@ -94,6 +110,15 @@ def test_outside_predictions_are_read_in_its_own_spelling(generated):
 
     write("mine/place.csv", "\n".join(["scene_id,fold,prediction", rows[0][:-2], *rows[1:]]))
     assert "is not x/y" in emma(command, code=3).stderr
+
+
+def test_an_installed_task_imports_it(installed):
+    samples = np.exp(2j * np.pi * np.random.default_rng(0).random((8, 64)))
+    np.savez("set.npz", x=samples, spot=[0, 90] * 4, day=np.arange(8) // 4)
+    columns = "--column spot=spot --column group=day"
+    emma(f"import set.npz --variable x --axes scene,sample {columns} --task spot -o data")
+    cells = EMMADataset("data", split="all").labels("spot")
+    assert sorted(map(json.loads, cells)) == [[0, 10]] * 4 + [[10, 0]] * 4
 
 
 def test_an_unknown_kind_gets_a_suggestion():
