@@ -3,6 +3,7 @@
 import os
 import tempfile
 from functools import partial
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -18,6 +19,7 @@ from emma.datasets import EMMADataset
 from emma.datasets.dataset import Context
 from emma.harness import evaluate, load_backbone
 from emma.parallel import Pool, keep_heap, silent
+from emma.recordings import import_captures
 
 
 @torch.inference_mode()
@@ -84,6 +86,53 @@ def adapters() -> Rows:
             "EMMA (s)": f"{ours_s:.1f}",
             "Ratio": f"{ours_s / plain_s:.2f}",
         }
+
+
+class _ChannelNet(torch.nn.Module):
+    """A small convolutional network over frames and bins, as Wi-Fi sensing uses them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.input = {"layout": "frames"}
+        self.layers = torch.nn.ModuleList(
+            torch.nn.Conv2d(before, after, 3, stride=stride, padding=1)
+            for before, after, stride in ((6, 32, 1), (32, 64, 2), (64, 128, 2))
+        )
+
+    def encode_batch(self, frames: torch.Tensor) -> torch.Tensor:
+        hidden = torch.cat([frames.real, frames.imag], dim=1)
+        for layer in self.layers:
+            hidden = layer(hidden).relu()
+        return hidden.mean(dim=(2, 3))
+
+
+def frames_encoding(scenes: int = 8000) -> Rows:
+    """On one core, from disk and with every check, against a loop over frames that lie ready in memory."""
+    keep_heap()
+    torch.set_num_threads(1)
+    frames = torch.randn(scenes, 3, 128, 30, dtype=torch.complex64)
+    with tempfile.TemporaryDirectory() as folder:
+        file, number = Path(folder, "set.npz"), np.arange(scenes)
+        np.savez(file, x=frames.numpy(), day=number % 3, kind=number % 2)
+        data = import_captures(
+            file,
+            Path(folder, "data"),
+            classify=["kind"],
+            name="frames",
+            variable="x",
+            axes="scene,antenna,frame,bin",
+            columns={"group": "day", "kind": "kind"},
+        )
+        dataset, backbone = EMMADataset(data, split="all"), load_backbone(_ChannelNet())
+        best = min((4, 8, 16, 32, 64), key=lambda size: wall_s(partial(_bare, backbone, frames[:512], size)))
+        calls = partial(_bare, backbone, frames, best), partial(_encode, backbone, dataset, 1)
+        plain_s, ours_s = np.min([[wall_s(call) for call in calls] for _ in range(3)], axis=0)
+    yield {
+        "Scenes": f"{scenes:,} of {tuple(frames.shape[1:])}",
+        "Bare loop (s)": f"{plain_s:.1f}",
+        "EMMA (s)": f"{ours_s:.1f}",
+        "Ratio": f"{ours_s / plain_s:.2f}",
+    }
 
 
 def cached_encoding() -> Rows:

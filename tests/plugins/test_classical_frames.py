@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 from emma_baselines.classical import Classical
 from support import noise
@@ -25,6 +26,7 @@ def test_silence_gives_finite_features():
 
 
 @pytest.mark.parametrize("is_scrambled", [False, True], ids=["clean", "a phase for each frame"])
+@threadpool_limits.wrap(1)
 def test_a_linear_fit_finds_a_moving_paths_delay_doppler_and_angle(is_scrambled):
     rng = np.random.default_rng(0)
     truths, rows = rng.uniform([0.1, -0.3, -0.3], [0.35, 0.3, 0.3], (500, 3)), []

@@ -134,7 +134,7 @@ def _runs(model: Any, wanted: Input, scene: torch.Tensor, context: Context) -> b
 def input_hint(model: Any, failed: Input | None, scene: torch.Tensor, context: Context, error: str) -> str:
     """A sentence that gives the inputs on which `model` runs, or nothing if its shape is not at fault."""
     failed, deadline = failed or Input(), time.monotonic() + _SECONDS
-    numbers = [int(text) for text in re.findall(r"\b\d{1,6}\b", error)[:8]]
+    numbers = [int(text) for text in re.findall(r"(?:\b|(?<=\dx))\d{1,6}(?:\b|(?=x\d))", error)[:8]]
     found: list[Input] = []
     # A model that was made for frames may happen to run on I/Q of some shape, which would not be right.
     for layout in ["frames"] if failed.layout == "frames" else dict.fromkeys([failed.layout, *LAYOUTS]):
