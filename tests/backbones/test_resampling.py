@@ -8,7 +8,7 @@ from emma.backbones import load_backbone
 from emma.backbones.calls import Batch, encode_layers
 from emma.datasets.dataset import Context
 from emma.errors import UsageError
-from support import emma, noise, write
+from support import emma, noise, read_json, write
 
 SAMPLES = 20_000
 
@@ -73,3 +73,4 @@ def test_the_run_says_which_scenes_were_resampled():
     for fate in ("are resampled to 1,000,000 Hz", "rate is unknown", "would grow over 16 times"):
         assert fate in said
     assert said.count("12 of 36 scenes") == 3
+    assert read_json("run/run.json")["inputs"]["set"] in said
