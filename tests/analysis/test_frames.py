@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from emma.analysis.control_features import FirstAntenna, OffsetAndLevel
 from emma.analysis.plots import scene_plot
 from emma.datasets import EMMADataset
 from emma.datasets.dataset import Context
+from emma.schemas.release import FrameAxes
 from support import emma, emma_json, write
 
 FRAMES, BINS = 32, 12
@@ -47,6 +49,14 @@ def test_a_moving_echo_is_drawn_at_its_range_and_doppler(flags, mover, units, mo
     amplitude, doppler = drawn[0].axes[:2]
     assert peak(amplitude)[1] == pytest.approx(0) and peak(doppler) == pytest.approx(mover)
     assert [amplitude.get_xlabel(), doppler.get_xlabel()] == units
+
+
+def test_subcarriers_keep_their_frequencies_across_a_gap():
+    numbers, axes = [-8, -6, -4, -2, 4, 6, 8], Figure().subplots()
+    about = FrameAxes(frames=1, bins=7, bin_kind="subcarrier", bin_spacing=2e6, subcarriers=numbers)
+    scene_plot._bin_axis(axes, about)
+    shown = [tick.get_text().replace("\N{MINUS SIGN}", "-") for tick in axes.get_yticklabels()]
+    assert shown == [f"{number}.0 MHz" for number in numbers]
 
 
 def test_the_shortcut_sees_a_tuning_offset_but_no_delay():

@@ -13,7 +13,7 @@ from emma.metrics.position import distances_m, points
 from emma.scoring.scorer import out_of_fold
 from emma.targets.position import PositionTarget
 
-_MAX_LINES = 300
+_MAX_LINES, _MAX_NAMED = 300, 10
 
 
 def plot_positions(data: Path, runs: Sequence[Path], path: Path) -> None:
@@ -41,8 +41,9 @@ def plot_positions(data: Path, runs: Sequence[Path], path: Path) -> None:
         above.legend()
 
         errors_m = distances_m(cells, references)
-        for fold in sorted(set(folds))[: len(COLOURS)]:
-            spread.ecdf(errors_m[folds == fold], linewidth=1, label=f"held out: {drawable(fold, 30, 1)}")
+        for fold in (names := sorted(set(folds))):
+            label = f"held out: {drawable(fold, 30, 1)}" if len(names) <= _MAX_NAMED else None
+            spread.ecdf(errors_m[folds == fold], linewidth=1, label=label)
         spread.ecdf(errors_m, color="black", linewidth=2, label="all scenes")
         spread.set(title="Distance from the true place", xlabel="distance (m)", ylabel="share of scenes")
         spread.grid(alpha=0.3)

@@ -60,14 +60,7 @@ def _frames(figure: Figure, values: Array, about: FrameAxes) -> None:
     """Amplitude and Doppler in each bin of `values` (antennas, bins, frames), as means over the antennas."""
     left, right = figure.subplots(1, 2, sharey=True)
     rate_hz, count = about.frame_rate_hz, about.frames
-    bins = np.array([0, about.bins]) - 0.5
-    left.set_ylabel(about.bin_kind or "bin")
-    if about.bin_kind and about.bin_spacing:
-        name, unit = _BIN_UNITS[about.bin_kind]
-        bins *= about.bin_spacing
-        left.set_ylabel(f"{name} from the first bin")
-        left.yaxis.set_major_formatter(EngFormatter(unit))
-    edges = np.array([0, count]) - 0.5
+    bins, edges = _bin_axis(left, about), np.array([0, count]) - 0.5
     _levels(left, values, (*edges / (rate_hz or 1), *bins))
     left.set(title="Amplitude", xlabel="time (s)" if rate_hz else "frame")
     # What stands still is often so strong that it would hide all that moves.
@@ -76,6 +69,26 @@ def _frames(figure: Figure, values: Array, about: FrameAxes) -> None:
     _levels(right, np.fft.fftshift(np.fft.fft(moving), -1), (*dopplers, *bins))
     title = "Doppler of the amplitude" if about.amplitudes_only else "Doppler"
     right.set(title=f"{title}, without each bin's mean", xlabel="Hz" if rate_hz else "cycles per frame")
+
+
+def _bin_axis(axes: Axes, about: FrameAxes) -> Array:
+    """Word the axis of bins, and give its two ends."""
+    ends = np.array([0, about.bins]) - 0.5
+    if not (about.bin_kind and about.bin_spacing):
+        axes.set_ylabel(about.bin_kind or "bin")
+        return ends
+    name, unit = _BIN_UNITS[about.bin_kind]
+    if about.subcarriers:  # A log leaves some out, so each tick names its own row.
+        frequencies_hz = (
+            np.array(about.subcarriers) * about.bin_spacing / np.median(np.diff(about.subcarriers))
+        )
+        rows = np.linspace(0, about.bins - 1, 7).astype(int)
+        axes.set_yticks(rows, [EngFormatter(unit, places=1)(hz) for hz in frequencies_hz[rows]])
+        axes.set_ylabel("frequency from the carrier")
+        return ends
+    axes.yaxis.set_major_formatter(EngFormatter(unit))
+    axes.set_ylabel(f"{name} from the first bin")
+    return ends * about.bin_spacing
 
 
 def _levels(axes: Axes, values: Array, extent: Any, colours: str | None = None) -> None:
