@@ -153,3 +153,56 @@ def frames_of(release):
     planes = np.stack([scenes.iq(index) for index in range(len(scenes))])
     values = planes[:, :, 0] + 1j * planes[:, :, 1]
     return values.reshape(*values.shape[:2], entry.frames.bins, entry.frames.frames).swapaxes(2, 3)
+
+
+def _packed(fields):
+    """Pairs of a value and its number of bits, with the lowest bit first."""
+    number = length = 0
+    for value, bits in fields:
+        number, length = number | int(value) % (1 << bits) << length, length + bits
+    return number.to_bytes(-(-length // 8), "little")
+
+
+def intel_log(packets, order=(0, 1, 2), rate=0x100, gap_us=10_000, start_us=0):
+    """`packets` has the shape (packets, 30, chains, streams), and `order` gives each chain's antenna."""
+    log = b""
+    for number, packet in enumerate(packets):
+        rows = [[(0, 3), *((part, 8) for h in row.flat for part in (h.real, h.imag))] for row in packet]
+        body, chosen = _packed(field for row in rows for field in row), _packed((n, 2) for n in order)[0]
+        time_us = (start_us + number * gap_us) % 2**32
+        head = struct.pack("<IH2xBB5xBHH", time_us, number, *packet.shape[1:], chosen, len(body), rate)
+        log += struct.pack(">HB", 21 + len(body), 0xBB) + head + body
+    return log
+
+
+def atheros_log(packets, order="<"):
+    """`packets` has the shape (packets, 56 or 114, antennas, streams)."""
+    log = b""
+    for number, packet in enumerate(packets):
+        body = _packed((part, 10) for h in packet.flat for part in (h.imag, h.real))
+        fields = (25 + len(body) + 5, number * 10_000, len(body), 2437, *packet.shape, 5)
+        log += struct.pack(order + "HQHH4x3B4xH", *fields) + body + b"hello"
+    return log
+
+
+def nexmon_log(packets, chip=0x65):
+    """`packets` has the shape (packets, 64 or 128 or 256, cores, streams), in the order of an FFT."""
+    log = struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 1)
+    for number, packet in enumerate(packets):
+        for core, stream in np.ndindex(packet.shape[1:]):
+            place = core | stream << 3
+            head = struct.pack("<HbB6sHHHH", 0x1111, -40, 8, b"sender", number, place, 0x1006, chip)
+            values = packet[:, core, stream].astype(complex).view(float).astype("<i2").tobytes()
+            body = bytes(6) + b"NEXMON" + bytes(30) + head + values
+            log += struct.pack("<4I", 7, number * 10_000, len(body), len(body)) + body
+    return log
+
+
+def esp32_log(packets, secondary=0):
+    """`packets` has the shape (packets, 64), as the chip orders them."""
+    lines = ["type,role,mac,rssi", "I (512) wifi: connected"]
+    for number, packet in enumerate(packets):
+        head = f"CSI_DATA,AP,3C:71:BF:6D:2A:78,-73,11,1,0,0,1,1,0,0,0,0,-93,0,6,{secondary},{number * 10_000}"
+        values = "".join(f"{h.imag:.0f} {h.real:.0f} " for h in packet)
+        lines.append(f"{head},0,101,0,0,80.36,128,[{values}]")
+    return "\n".join([*lines, ""]).encode()

@@ -23,7 +23,7 @@ import pytest
 import yaml
 
 from air_makers import use_tables, write_makers
-from capture_files import raw, samples, sigmf
+from capture_files import intel_log, raw, samples, sigmf
 from emma.analysis.query import VIEWS
 from emma.datasets import generate
 from emma.readout.heads import FittableHead
@@ -37,7 +37,7 @@ MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [README, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *MANUAL]
 WRITTEN = [page for page in PAGES if page.name != "commands.md"]
 FIRST_STEPS = ("emma generate demo -o data", "emma eval --data data --backbone classical -o run")
-MAX_PAGES = 20
+MAX_PAGES = 21
 MAX_WORDS = 17_000
 CANNOT_RUN = {
     "an installation": r"^(make|pip) ",
@@ -194,7 +194,22 @@ def recordings(monkeypatch):
         emma(f"eval --data imported {backbone} -o recorded/{features}")
 
 
-READERS_OWN = {"tutorial.md": archives, "training.md": checkpoints, "recordings.md": recordings}
+def frames(monkeypatch):
+    """Logs of two activities in two rooms, and an array of scenes with their positions."""
+    rng = np.random.default_rng(0)
+    for name in ("lab-walk", "lab-sit", "hall-walk", "hall-sit"):
+        Path("logs").mkdir(exist_ok=True)
+        Path(f"logs/{name}.dat").write_bytes(intel_log(rng.integers(-99, 99, (192, 30, 1, 1)) + 1j))
+    scenes = samples(24, 256).reshape(24, 2, 8, 16).astype("c8")
+    np.savez("set.npz", x=scenes, xy=rng.uniform(0, 5, (24, 2)), day=np.arange(24) % 2)
+
+
+READERS_OWN = {
+    "tutorial.md": archives,
+    "training.md": checkpoints,
+    "recordings.md": recordings,
+    "frames.md": frames,
+}
 """For a page, what writes the files that its reader would bring or download."""
 
 

@@ -1,8 +1,11 @@
-"""How tables, pages and queries grow with the number of rows or runs."""
+"""How tables, pages, queries and imports grow with the number of rows, runs or scenes."""
 
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+import h5py
+import numpy as np
 
 from benchmarks import measure
 from benchmarks.evidence.store import FOLDER, emma
@@ -89,3 +92,24 @@ def scaling(counts: tuple[int, int] = (500, 5000)) -> Rows:
                 "Time ratio": f"{times_s[1] / times_s[0]:.1f}",
                 "Output ratio": f"{lengths[1] / lengths[0]:.1f}",
             }
+
+
+def import_scaling(counts: tuple[int, int] = (5_000, 50_000)) -> Rows:
+    """Whole imports of an HDF5 file of frames, of 3 antennas, 32 frames and 30 bins, with their positions."""
+    rng, costs = np.random.default_rng(0), []
+    block = rng.normal(size=(500, 3, 32, 60)).astype(np.float32).view(np.complex64)
+    with tempfile.TemporaryDirectory(dir=FOLDER) as name:
+        for count in counts:
+            with h5py.File(path := Path(name, "set.h5"), "w") as file:
+                file.update(xy=rng.uniform(0, 10, (count, 2)), day=np.arange(count) % 4)
+                scenes = file.create_dataset("x", (count, *block.shape[1:]), block.dtype)
+                for start in range(0, count, len(block)):
+                    scenes[start : start + len(block)] = block[: count - start]
+            options = (
+                "--variable x --axes scene,antenna,frame,bin --column xy=xy --column group=day --locate xy"
+            )
+            costs.append(measure.emma("import", path, *options.split(), "-o", Path(name, str(count))))
+    measures = {"Time (s)": [cost.wall_s for cost in costs], "Memory (MB)": [cost.peak_mb for cost in costs]}
+    for title, own in measures.items():
+        cells = {f"{count:,} scenes": f"{value:.1f}" for count, value in zip(counts, own, strict=True)}
+        yield {"`emma import`": title, **cells, "Ratio": f"{own[1] / own[0]:.2f}"}

@@ -278,7 +278,7 @@ def _check_name(name: str, declaration: TaskDeclaration, earlier: Collection[str
     if not declaration.kind and name not in known:
         raise DeclarationError(
             f"No task '{name}' is built in or installed. To declare it, give its kind: classification, "
-            f"regression, detection or novelty. {suggest(name, known)}"
+            f"regression, position, detection or novelty. {suggest(name, known)}"
         )
     # File names are made of task ids, and some file systems ignore letter case.
     for other in (*earlier, *_RESERVED, *(known if declaration.kind else ())):

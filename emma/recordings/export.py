@@ -42,6 +42,10 @@ class _Recording:
         planes = np.frombuffer(row["iq"], np.dtype(entry.dtype).newbyteorder("<")).reshape(
             entry.num_rx, 2, -1
         )
+        if entry.frames:  # SigMF's samples follow in time, so each frame's bins go together.
+            planes = (
+                planes.reshape(entry.num_rx, 2, entry.frames.bins, -1).swapaxes(2, 3).reshape(planes.shape)
+            )
         samples = planes.transpose(2, 0, 1).tobytes()
         self.data.write(samples)
         self.digest.update(samples)
@@ -78,6 +82,8 @@ class _Recording:
         }
         if len(self.sample_rates) == 1 and (rate := next(iter(self.sample_rates))):
             about["core:sample_rate"] = rate
+        if self.entry.frames:
+            about["emma:frames"] = self.entry.frames.plain()
         content = {"global": about, "captures": self.captures, "annotations": self.annotations}
         Path(f"{self.stem}.sigmf-meta").write_text(json.dumps(content, indent=1) + "\n")
 

@@ -9,11 +9,9 @@ import numpy as np
 
 from emma.errors import CaptureError, UsageError
 from emma.metrics.base import Array
-from emma.recordings.formats.source import Source
+from emma.recordings.formats.source import RATE_TOLERANCE, Source
 from emma.schemas.release import FrameAxes
 
-RATE_TOLERANCE = 0.1
-"""Packets keep no exact pace, so frame rates this close count as one."""
 _FLAGS = {
     "bin_kind": "--bins",
     "bin_spacing": "--bin-spacing",

@@ -64,7 +64,8 @@ scenes = load_dataset("PATH", "{first}", split="dev")
 | Column | Content |
 |---|---|
 | `iq` | Samples of shape (antennas, 2, N), with I before Q. Divide int16 by 32768 for a full scale of 1 |
-| `label__<name>` | A number, or text; flags, lists and boxes are JSON. Null where the scene is unlabelled |
+| `iq` of frames | The same, of shape (antennas, 2, frames, bins) |
+| `label__<name>` | A number, or text; flags, lists, positions and boxes are JSON. Null without a label |
 | `environment`, `band`, `receiver`, `group`, `group__<axis>` | The groups that are held out in turn |
 | `snr_db`, `metadata` | The signal-to-noise ratio if it is known, and all else about the scene as JSON |
 | `scene_id`, `seed`, `iq_hash`, `content_hash` | What identifies the scene in the release |
@@ -156,14 +157,19 @@ def export_huggingface(
     return manifest
 
 
+def _shape(entry: DatasetEntry) -> list[int]:
+    return [entry.num_rx, 2, *([entry.frames.frames, entry.frames.bins] if entry.frames else [entry.samples])]
+
+
 def _typed(shard: Shard) -> pa.Table:
     # `source` is a path on the importer's machine, which no hash covers.
     table = shard.table([name for name in shard.column_names() if name != "source"])
     entry = shard.entry
-    samples = pa.array(
-        np.frombuffer(b"".join(table["iq"].to_pylist()), np.dtype(entry.dtype).newbyteorder("<"))
-    )
-    for size in (entry.samples, 2, entry.num_rx):
+    values = np.frombuffer(b"".join(table["iq"].to_pylist()), np.dtype(entry.dtype).newbyteorder("<"))
+    if entry.frames:
+        values = values.reshape(-1, entry.frames.bins, entry.frames.frames).swapaxes(1, 2).ravel()
+    samples = pa.array(values)
+    for size in reversed(_shape(entry)):
         samples = pa.FixedSizeListArray.from_arrays(samples, size)
     return table.drop_columns("iq").append_column("iq", samples).replace_schema_metadata()
 
@@ -206,10 +212,10 @@ def _licence_keys(licence: str) -> dict[str, str]:
 
 
 def _feature(entry: DatasetEntry, column: pa.Field) -> dict[str, object]:
-    """With `array3_d`, `datasets` gives a scene as one array."""
+    """With `array3_d` or `array4_d`, `datasets` gives a scene as one array."""
     if column.name == "iq":
-        array = {"shape": [entry.num_rx, 2, entry.samples], "dtype": entry.dtype}
-        return {"name": "iq", "dtype": {"array3_d": array}}
+        array = {"shape": _shape(entry), "dtype": entry.dtype}
+        return {"name": "iq", "dtype": {f"array{len(_shape(entry))}_d": array}}
     return {"name": column.name, "dtype": "float64" if column.type == pa.float64() else "string"}
 
 
@@ -257,10 +263,12 @@ def _table_row(release: Release, entry: DatasetEntry) -> str:
     plans = {
         key: plan for key, plan in release.manifest.tasks.items() if entry.dataset_id in plan.dataset_ids
     }
+    stated = entry.frames.model_dump(exclude_defaults=True) if entry.frames else {}
+    axes = "".join(f"; {name} {value}" for name, value in stated.items())
     cells = (
         entry.dataset_id,
         ", ".join(f"{part.count:,} {split}" for split, part in release.parts(entry.dataset_id).items()),
-        f"{entry.num_rx} x 2 x {entry.samples:,}, {entry.dtype}",
+        " x ".join(f"{size:,}" for size in _shape(entry)) + f", {entry.dtype}{axes}",
         ", ".join(f"{key} ({', '.join(plan.folds)})" for key, plan in plans.items()),
         _origin(entry),
     )
@@ -270,7 +278,7 @@ def _table_row(release: Release, entry: DatasetEntry) -> str:
 def _field(entry: DatasetEntry, column: pa.Field) -> dict[str, Any]:
     kind: dict[str, Any] = {"dataType": "cr:Float64" if column.type == pa.float64() else "sc:Text"}
     if column.name == "iq":
-        shape = f"{entry.num_rx},2,{entry.samples}"
+        shape = ",".join(map(str, _shape(entry)))
         kind = {"dataType": f"cr:{entry.dtype.capitalize()}", "isArray": True, "arrayShape": shape}
     source = {"fileSet": {"@id": f"files/{entry.dataset_id}"}, "extract": {"column": column.name}}
     return {"@type": "cr:Field", "@id": f"{entry.dataset_id}/{column.name}", **kind, "source": source}

@@ -29,6 +29,7 @@ from emma.recordings.annotations import (
 from emma.recordings.columns import IndexTasks, Names, index_tasks
 from emma.recordings.formats.readers import PER_FILE, as_antennas, read_sources
 from emma.recordings.formats.source import ReadOptions, Source
+from emma.recordings.formats.wifi_logs import LOGS
 from emma.recordings.index import (
     Index,
     IndexRow,
@@ -79,6 +80,7 @@ def import_captures(
     datatype: str | None = None,
     variable: str | None = None,
     axes: str | None = None,
+    packets: str | None = None,
     bins: str | None = None,
     bin_spacing: float | None = None,
     frame_rate_hz: float | None = None,
@@ -98,8 +100,8 @@ def import_captures(
     annotations.
 
     `name` is the dataset's id, by default that of the index's folder. `array` holds the fields of an
-    ArraySpec but `num_rx`. `datatype`, `variable` and `axes` are as in ReadOptions. Each goes to the files
-    that it applies to, and is refused if there is none. `bins`, `bin_spacing`, `frame_rate_hz` and
+    ArraySpec but `num_rx`. `datatype`, `variable`, `axes` and `packets` are as in ReadOptions. Each goes to
+    the files that it applies to, and is refused if there is none. `bins`, `bin_spacing`, `frame_rate_hz` and
     `detrend_phase` go into the FrameAxes of frames.
 
     `columns` fills columns from arrays beside the samples, one value per row, as in `{"modulation": "Y"}`.
@@ -134,8 +136,10 @@ def import_captures(
     ):
         for stale in staging.glob("*/*.parquet"):
             stale.unlink()
-        options = ReadOptions(Path(scratch), by_row=bool(arrays), tunings=carriers)
+        options = ReadOptions(Path(scratch), by_row=bool(arrays), tunings=carriers, packets=packets)
         recordings = load_recordings(listed, wanted, options, annotations)
+        if packets and not any(recording.source.adapter in LOGS for recording in recordings):
+            raise UsageError("--packets is for Wi-Fi logs, and this import has none. Leave it out.")
         if not carriers and any("carrier_hz" in row.cells for row in listed.rows):
             log.warning("With --fitting-recipe heads-1, a backbone is not told the index's carrier_hz.")
         entry = write_dataset(
@@ -150,6 +154,8 @@ def import_captures(
             carriers=carriers,
             frames=frames,
         )
+        if packets and entry.capture:
+            entry.capture.subsample = f"the packets of {packets}"
         manifest = assemble(staging, [entry], wanted.version, fitting_recipe)
         manifest.save(staging)
     for key, plan in manifest.tasks.items():

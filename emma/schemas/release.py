@@ -136,6 +136,12 @@ class FrameAxes(Model):
     phase_detrended: bool = False
     """Whether each frame's phase and timing offset was removed."""
 
+    @model_validator(mode="after")
+    def _check_subcarriers(self) -> Self:
+        if (numbers := self.subcarriers) and (len(numbers) != self.bins or numbers != sorted(set(numbers))):
+            raise ValueError("subcarriers must ascend, with one for each bin")
+        return self
+
 
 class DatasetEntry(Model):
     """What a release says of one dataset: its origin, the shape of its scenes, and its hashes.

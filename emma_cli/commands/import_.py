@@ -81,8 +81,11 @@ def _columns(context: click.Context, option: click.Parameter, pairs: tuple[str, 
 @click.option("--name", help="The dataset's id; the index's folder name by default.")
 @click.option("--annotations", is_flag=True, help="Cut windows from SigMF annotations only.")
 @click.option(
-    "--datatype", help="For raw files whose names do not say: cu8, cs8, cs16, cf32, sc16q11 or SigMF's."
+    "--datatype",
+    help="For raw files whose names do not say: cu8, cs8, cs16, cf32, sc16q11 or SigMF's. "
+    "For Wi-Fi logs: intel5300, atheros, nexmon or esp32.",
 )
+@click.option("--packets", metavar="WORDS", help="For Wi-Fi logs of mixed packets: those to keep, as in 3x2.")
 @click.option("--variable", help="For MATLAB, HDF5 and .npz files: the array of samples.")
 @click.option(
     "--column",

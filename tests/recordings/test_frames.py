@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from scipy import io
 
@@ -13,7 +14,7 @@ from capture_files import frames_of, source_of
 from emma.datasets import Release
 from emma.primitives import Split
 from emma.recordings.windows import blocks, labelled
-from support import emma
+from support import emma, write
 
 AXES = ("scene", "antenna", "frame", "bin")
 DELAY, DOPPLER, ANGLE = 3, 2, 1
@@ -57,6 +58,28 @@ def test_every_order_of_axes_gives_the_same_frames(name):
         source = source_of(name, variable="x", axes=",".join(AXES[axis] for axis in order))
         planes = np.concatenate([windows for _, _, windows in blocks(source, labelled(source, {}), 128)])
         assert np.array_equal(planes[:, :, 0] + 1j * planes[:, :, 1], one_path().reshape(6, 4, 128))
+
+
+PEAKS = """
+import torch
+
+class Peaks:
+    def encode(self, frames):
+        spectrum = torch.fft.ifft(torch.fft.fftn(frames, dim=(0, 1)), dim=2).abs()
+        return torch.stack(torch.unravel_index(spectrum.argmax(), spectrum.shape)).float()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "order"), [("set.npz", (0, 1, 2, 3)), ("set.mat", (3, 2, 1, 0)), ("set.h5", (2, 0, 3, 1))]
+)
+def test_a_model_finds_the_paths_angle_doppler_and_delay_on_its_axes(name, order):
+    write("peaks.py", PEAKS)
+    saved(one_path().transpose(order), name)
+    emma(f"import {name} --axes {','.join(AXES[axis] for axis in order)} {LOCATE}")
+    emma("embed --data data --backbone peaks.py:Peaks --input layout=frames -o features")
+    rows = pq.read_table("features/set.parquet")["embedding"].to_pylist()
+    assert rows == [[ANGLE, DOPPLER, DELAY]] * 6
 
 
 def test_a_release_states_its_axes_and_keeps_scenes_whole():
@@ -158,3 +181,29 @@ def test_three_arrays_make_one_position():
     columns = "--column x=a --column y=b --column z=c --column group=day"
     emma(f"import set.npz --variable x --axes {','.join(AXES)} {columns} --locate x,y,z -o data")
     assert positions("x_y_z") == sorted(np.c_[POINTS, range(6)].tolist())
+
+
+def test_sigmf_brings_frames_and_positions_back():
+    values = np.random.default_rng(0).normal(size=(6, 2, 8, 16, 2)).astype("f4")
+    imported(values, "scene,antenna,frame,bin,iq", "--bins subcarrier --frame-rate 50 --detrend-phase")
+    emma("export data -o sigmf")
+    emma("import sigmf/index.csv --locate xy --name set -o back")
+
+    def scenes(folder):
+        (cells,) = Release.open(folder).columns("set", Split.DEV, ["label__xy"])
+        return {cell: frames.tobytes() for cell, frames in zip(cells, frames_of(folder), strict=True)}
+
+    assert scenes("back") == scenes("data")
+    assert Release.open("back").entry("set").frames == Release.open("data").entry("set").frames
+
+
+def test_hugging_face_gets_frames_on_their_axes():
+    imported(one_path(), options="--frame-rate 50")
+    emma("export data --format huggingface --licence mit -o hub")
+    table = pq.read_table("hub/set/dev-00000.parquet")
+    planes = np.array(table["iq"].to_pylist(), "f4")
+    assert np.array_equal(planes[:, :, 0] + 1j * planes[:, :, 1], one_path())
+    assert [json.loads(cell) for cell in table["label__xy"].to_pylist()] == POINTS.tolist()
+    assert "array4_d" in Path("hub/README.md").read_text()
+    imported(planes, "scene,antenna,iq,frame,bin")
+    assert np.array_equal(frames_of("data"), one_path())

@@ -23,13 +23,23 @@ class Numbers(NamedTuple):
     unit: str
 
 
+class Position(NamedTuple):
+    """Its cells hold two or three coordinates, as in `1.5 2.0`."""
+
+    column: str
+    unit: str = "m"
+
+
+KINDS = {Classes: "classification", Numbers: "regression", Position: "position"}
+
+
 @dataclass(frozen=True)
 class Task:
     """A column of a dataset's table to predict. No release stores its title, unit or sentence."""
 
     name: str
     title: str
-    label: Classes | Numbers
+    label: Classes | Numbers | Position
     hold_out: Sequence[str]
     """The columns of groups. The first is ranked."""
     about: str
@@ -38,7 +48,7 @@ class Task:
 
     @property
     def unit(self) -> str:
-        return self.label.unit if isinstance(self.label, Numbers) else ""
+        return "" if isinstance(self.label, Classes) else self.label.unit
 
 
 @dataclass(frozen=True)
@@ -79,7 +89,9 @@ class Dataset:
     """Its own, or the ids of built-in ones."""
     read: Callable[[Request], Reading]
     window: int
-    """The length of a scene, in samples."""
+    """The length of a scene, in samples or in frames."""
+    frames: Mapping[str, Any] | None = None
+    """For scenes that hold frames, the fields of FrameAxes but `frames`."""
     archive: str | None = None
     """The datasets of one archive count once in `ood_avg`."""
     signal: Literal["iq", "channel"] | None = None

@@ -13,7 +13,7 @@ from emma.errors import CaptureError, UsageError, suggest
 from emma.files import StrPath
 from emma.parallel import Progress, silent
 from emma.recordings.catalog import SUITES, datasets
-from emma.recordings.catalog.dataset import Classes, Dataset, Reading, Request
+from emma.recordings.catalog.dataset import KINDS, Dataset, Reading, Request
 from emma.recordings.catalog.sources import Row, Supplied, Url, copies_in, pinned_files
 from emma.recordings.columns import IndexTasks, Names, declared_tasks, index_tasks
 from emma.recordings.writing import write_dataset
@@ -132,7 +132,7 @@ def _found_in(path: Path, dataset: Dataset, is_alone: bool) -> list[Path]:
 def _tasks(dataset: Dataset, hold_out: Sequence[str]) -> IndexTasks:
     declared = {
         task.name: TaskDeclaration.build(
-            kind="classification" if isinstance(task.label, Classes) else "regression",
+            kind=KINDS[type(task.label)],
             label=task.label.column,
             hold_out=task.hold_out,
             in_ood_avg=not task.unranked,

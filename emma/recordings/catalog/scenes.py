@@ -17,19 +17,28 @@ from emma.errors import CaptureError, DeclarationError, UsageError
 from emma.hashing import PREFIX, derive_seed
 from emma.metrics.base import Array
 from emma.primitives import Split
-from emma.recordings.catalog.dataset import Numbers, Reading, Request
+from emma.recordings.catalog.dataset import Classes, Numbers, Position, Reading, Request
 from emma.recordings.catalog.sources import Row
 from emma.recordings.formats.source import OnDemand, Source, Stretch
 from emma.recordings.windows import Recording, Span
 from emma.schemas.recipe import MAX_SCENES
+from emma.schemas.release import FrameAxes
 
 SUBSAMPLE_SCENES = 25_000
 SEED = 0
 LEVEL = 0.125
 """The RMS of every scene's values, since a receiver's gain would tell its recordings apart."""
+_PARSERS: dict[type, Callable[[str], Any]] = {
+    Classes: str,
+    Numbers: float,
+    Position: lambda text: [float(part) for part in text.split()],
+}
 
 Cutter = Callable[[Path, Sequence[Row]], Array]
-"""A file and its rows to its scenes, complex and of shape (scenes, antennas, samples)."""
+"""A file and its rows to its scenes, complex and of shape (scenes, antennas, samples).
+
+Frames have the shape (scenes, antennas, frames, bins).
+"""
 
 
 def times(one: Array, other: Array) -> Array:
@@ -79,18 +88,21 @@ def each_file(cut: Cutter, adapter: str, **tuning: Any) -> Callable[[Request], R
     def recordings(request: Request, hold_out: Sequence[str]) -> Iterator[Recording]:
         dataset = request.dataset
         declared = [task.label for task in dataset.own_tasks]
-        types = {label.column: float if isinstance(label, Numbers) else str for label in declared}
+        types = {label.column: _PARSERS[type(label)] for label in declared}
+        frame = FrameAxes.build(frames=1, **dataset.frames) if dataset.frames else None
+        shape = (dataset.window, frame.bins) if frame else (dataset.window,)
         for number, (path, rows) in enumerate(request.files.items(), 1):
             if missing := {"split", *types, *hold_out} - rows[0].keys():
                 raise DeclarationError(f"{dataset.table} lacks the column {min(missing)}.")
             scenes = np.stack([_levelled(scene) for scene in cut(path, rows)])
-            if scenes.shape[-1] != dataset.window or len(scenes) % len(rows):
+            if scenes.shape[3:] != shape or len(scenes) % len(rows):
                 raise DeclarationError(
-                    f"{dataset.name} cuts {len(scenes)} scenes of {scenes.shape[-1]} samples from {path}. "
-                    f"Each of the file's {len(rows)} rows needs as many, of {dataset.window} samples."
+                    f"{dataset.name} cuts {len(scenes)} scenes of {_sizes(scenes.shape[3:])} samples from "
+                    f"{path}. Each of the file's {len(rows)} rows needs as many, of {_sizes(shape)} samples."
                 )
             hashes = [PREFIX + rows[0]["sha256"]]
-            source = example_source(adapter, path, hashes, scenes, member=dataset.name, **tuning)
+            scenes = scenes.reshape(*scenes.shape[:3], -1)
+            source = example_source(adapter, path, hashes, scenes, member=dataset.name, frame=frame, **tuning)
             stretch, sides = source.stretches[0], defaultdict(list)
             step = stretch.length // len(rows)
             for place, row in enumerate(rows):
@@ -107,6 +119,10 @@ def each_file(cut: Cutter, adapter: str, **tuning: Any) -> Callable[[Request], R
         return Reading(recordings(request, hold_out), hold_out)
 
     return read
+
+
+def _sizes(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
 
 
 def in_turn(number: int) -> str:

@@ -16,6 +16,7 @@ from emma.recordings.formats.containers import StoredArray
 from emma.recordings.formats.signatures import ALIASES, Q11, check_bytes, component_type, recognise
 from emma.recordings.formats.source import ReadOptions, Source, parse_axes
 from emma.recordings.formats.tuning import GQRX, tuned_by_name
+from emma.recordings.formats.wifi_logs import LOGS, read_log
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ def named_datatype(path: Path) -> str | None:
 
 def read_raw(path: Path, options: ReadOptions) -> list[Source]:
     """The datatype is that in `options`, or else in the file's name. Without axes, there is one antenna."""
+    if (options.datatype or "").lower() in LOGS:
+        return read_log(path, options)
     if found := recognise(path):
         raise CaptureError(f"{path} is {found[0]}, not raw samples. {found[1]}")
     named, typed = named_datatype(path), (options.datatype or "").lower()
@@ -35,7 +38,8 @@ def read_raw(path: Path, options: ReadOptions) -> list[Source]:
         raise CaptureError(
             f"{path}: the extension does not say how samples are stored. If it holds nothing but samples, "
             "look up what its recorder writes, and give that as --datatype: cu8, cs8 or cs16 for "
-            "unsigned or signed integers of so many bits, or cf32 for floats."
+            "unsigned or signed integers of so many bits, or cf32 for floats. "
+            f"A Wi-Fi log is one of {', '.join(LOGS)}."
         )
     if named and datatype != named:
         log.warning("%s is read as %s, as asked, though its name says %s.", path, datatype, named)

@@ -26,6 +26,7 @@ from emma.hashing import PREFIX, hash_bytes
 from emma.recordings.formats.signatures import check_bytes, component_type, recognise_bytes
 from emma.recordings.formats.source import Annotation, Source, Stretch, interleaved
 from emma.recordings.formats.tuning import hertz
+from emma.schemas.release import FrameAxes
 
 _MAX_META_BYTES = 256 << 20
 _CHUNK_BYTES = 1 << 22
@@ -150,7 +151,14 @@ def _source(name: str, meta: Path, text: bytes, find: Callable[[Path], _Bytes | 
     hashes = [_hash(name, data, about.get("core:sha512")), hash_bytes(text)]
     # The carrier belongs in a capture, but some writers state it once for the whole recording.
     rate_hz, carrier_hz = hertz(about.get("core:sample_rate")), hertz(about.get("core:frequency"))
-    return Source("sigmf", name, hashes, num_rx, dtype, stretches, "", rate_hz, annotations, carrier_hz)
+    source = Source("sigmf", name, hashes, num_rx, dtype, stretches, "", rate_hz, annotations, carrier_hz)
+    if "emma:frames" not in about:
+        return source
+    axes = FrameAxes.build(**about["emma:frames"])
+    starts = [stretch.start for stretch in stretches] + [note.start for note in annotations]
+    if any(start % axes.bins for start in starts):
+        raise CaptureError(f"{name}: a capture or annotation begins within a frame of {axes.bins} bins.")
+    return replace(source, frame=axes.model_copy(update={"frames": 1}), window=axes.frames)
 
 
 def _stretches(

@@ -25,7 +25,10 @@ _PICKLE = (
     "EMMA does not open it, since a pickle can run code. Save its arrays with numpy.savez.",
 )
 _SDRIQ = ("an SDRangel .sdriq recording", "EMMA does not read that format. Record or convert it to WAV.")
-_PACKETS = ("a packet capture", "Extract the samples from its packets, and save them as a NumPy array.")
+_PACKETS = (
+    "a packet capture",
+    "Save its samples as a NumPy array, or give --datatype nexmon if it is such a log.",
+)
 _STRIP = "Remove the header, or describe the file in SigMF metadata with core:dataset and core:header_bytes."
 HEADED = "a file with a header of text"
 _TEXT = rb"(\xef\xbb\xbf)?[\t\r\n -~]"

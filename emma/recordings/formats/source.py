@@ -15,6 +15,8 @@ from emma.schemas.release import FrameAxes
 _Item = TypeVar("_Item")
 
 AXES = ("scene", "antenna", "iq", "sample", "frame", "bin")
+RATE_TOLERANCE = 0.1
+"""Packets keep no exact pace, so frame rates this close count as one."""
 
 
 class OnDemand(Sequence[_Item]):
@@ -62,7 +64,7 @@ class Source:
     """One recording of `num_rx` antennas in any format, whose samples are read on demand."""
 
     adapter: str
-    """The format: `sigmf`, `raw`, `wav`, `npy`, `hdf5` or `matlab`."""
+    """The format: `sigmf`, `raw`, `wav`, `npy`, `hdf5`, `matlab`, or a kind of Wi-Fi log."""
     name: str
     """How messages refer to it. It enters no hash."""
     file_hashes: list[str]
@@ -107,6 +109,8 @@ class ReadOptions:
 
     A size may follow a name, as in `sample,antenna=2,iq`.
     """
+    packets: str | None = None
+    """Which packets of a Wi-Fi log to keep, by words such as `3x2` or `20MHz`."""
     by_row: bool = False
     """Whether an array's rows are labelled one by one, so that its first axis counts scenes by default."""
     blocks: dict[object, tuple[int, Array]] = field(default_factory=dict, compare=False, repr=False)

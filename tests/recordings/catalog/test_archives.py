@@ -1,10 +1,13 @@
 """What holds for every dataset of the catalogue, and for one that another package adds."""
 
 import hashlib
+import json
 import os
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,7 +15,9 @@ import pytest
 from benchmarks.archives import PAGE, derived_table, with_datasheets
 from emma.datasets import EMMADataset
 from emma.recordings.catalog import SUITES, archive_tasks, datasets
-from emma.recordings.catalog.sources import Git, Supplied
+from emma.recordings.catalog.dataset import Position, Task
+from emma.recordings.catalog.scenes import each_file
+from emma.recordings.catalog.sources import Git, Supplied, Url
 from support import contents, emma, emma_json, shell, write
 
 MODULE = '''"""Tones in two rooms."""
@@ -120,6 +125,32 @@ def test_another_package_adds_an_archive_with_one_module_and_its_table(add_tones
     assert contents("copied") == contents("single") == contents("downloaded") and len(server.asked) == 1
     write("makers/project/tones.npy", "other")
     assert "not the pinned file" in emma("catalog get tones --from makers -o copied", code=4).stderr
+
+
+def test_an_archive_states_frames_and_a_position(tmp_path):
+    values = np.exp(1j * np.random.default_rng(0).uniform(0, 6, (8, 2, 4, 3)))
+    np.save("scenes.npy", values)
+    sides = [(room, split, x) for room in "ab" for split in ("train", "dev") for x in (1, 2)]
+    lines = [f"{room},{split},{x}.5 -3,{number}\n" for number, (room, split, x) in enumerate(sides)]
+    write("places.csv", "room,split,xy,recording\n" + "".join(lines))
+    places = replace(
+        datasets()["uwb-los"],
+        source=Url(
+            "https://example.org/scenes.npy", hashlib.sha256(Path("scenes.npy").read_bytes()).hexdigest()
+        ),
+        tasks=[Task("PLACE", "Place", Position("xy"), hold_out=["room"], about="Find it.")],
+        read=each_file(lambda path, rows: np.load(path), "npy"),
+        window=4,
+        frames={"bins": 3, "bin_kind": "range"},
+        table=tmp_path / "places.csv",
+    )
+    with patch("emma.recordings.catalog.getting.datasets", lambda: {"places": places}):
+        emma("catalog get places --from scenes.npy -o real")
+    scenes = EMMADataset("real", places.name, "dev")
+    for row in range(4):
+        number = int(scenes.column("recording")[row])
+        assert np.allclose(scenes.frames(row), values[number] * 0.125 * 2**0.5)
+        assert json.loads(scenes.labels("xy")[row]) == [sides[number][2] + 0.5, -3]
 
 
 @pytest.mark.parametrize(
