@@ -50,7 +50,11 @@ CASES = {
         esp32_log(np.fft.ifftshift(esp32_estimates(), axes=1)),
         esp32_estimates()[:, ESP32 + 32, None, None],
     ),
-    "esp32 40": ("esp32", esp32_log(esp32_estimates(), 1), esp32_estimates()[:, ESP32 + 32, None, None]),
+    "esp32 40, from a spreadsheet": (
+        "esp32",
+        esp32_log(esp32_estimates(), 1).replace(b",", b";").replace(b"\n", b"\r\n"),
+        esp32_estimates()[:, ESP32 + 32, None, None],
+    ),
 }
 
 

@@ -27,7 +27,7 @@ _PICKLE = (
 _SDRIQ = ("an SDRangel .sdriq recording", "EMMA does not read that format. Record or convert it to WAV.")
 _PACKETS = (
     "a packet capture",
-    "Save its samples as a NumPy array, or give --datatype nexmon if it is such a log.",
+    "Extract the samples as a NumPy array. A Wi-Fi log of Nexmon has the datatype nexmon.",
 )
 _STRIP = "Remove the header, or describe the file in SigMF metadata with core:dataset and core:header_bytes."
 HEADED = "a file with a header of text"

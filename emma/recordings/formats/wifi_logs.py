@@ -31,7 +31,9 @@ _SUBCARRIERS = {
 _INTEL_SUBCARRIERS = {20: np.r_[-28:-1:2, -1:28:2, 28], 40: np.r_[-58:59:4]}
 _ESP32_SUBCARRIERS = np.r_[-26:0, 2:27]
 """The legacy training field's, which every packet has. The chip may overwrite subcarrier 1."""
-_ESP32_LINE = re.compile(r"(CSI_DATA,\w*,[\w:]*(?:,-?\d{1,18}){20},\d+\.?\d*,\d+),\[([-\d ]+)\](?:,[\d.]*)*")
+_ESP32_LINE = re.compile(
+    r"(CSI_DATA,[^,]*,[\w:]*(?:,-?\d{1,18}){20},\d+\.?\d*,\d+),\[([-\d ]+)\](?:,[\d.]*)*"
+)
 _PCAP_MAGIC = {0xA1B2C3D4: 1, 0xA1B23C4D: 1000}
 """Each with the ticks of its clock in a microsecond."""
 _NEXMON_CHIPS = {
@@ -160,7 +162,7 @@ def _esp32(data: mmap.mmap, csiread: Any) -> Iterator[_Packet]:
         text = re.sub(r'["\ufeff]', "", line.decode(errors="replace")).strip()
         if "CSI_DATA" not in text and not re.search(r"\d ?\]$", text):
             continue  # The header, and the chip's other messages, come through the same port.
-        match = _ESP32_LINE.fullmatch(text)
+        match = _ESP32_LINE.fullmatch(re.sub(" ?[,;\t] ?", ",", text))
         numbers = match[2].split() if match else []
         is_whole = match and len(numbers) in (128, int(match[1].rpartition(",")[2])) and len(numbers) >= 128
         if not (match and is_whole and all(re.fullmatch(r"-?\d{1,3}", value) for value in numbers)):
@@ -187,6 +189,8 @@ def _packets(path: Path, datatype: str, may_be_cut: bool) -> Iterator[_Packet]:
         raise CaptureError(
             "A Wi-Fi log needs csiread. In EMMA's folder, run: pip install '.[csi]'"
         ) from error
+    if not path.stat().st_size:
+        return
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             yield from LOGS[datatype](data, csiread)

@@ -16,6 +16,7 @@ from benchmarks.archives import PAGE, derived_table, with_datasheets
 from emma.datasets import EMMADataset
 from emma.recordings.catalog import SUITES, archive_tasks, datasets
 from emma.recordings.catalog.dataset import Position, Task
+from emma.recordings.catalog.getting import get_catalog
 from emma.recordings.catalog.scenes import each_file
 from emma.recordings.catalog.sources import Git, Supplied, Url
 from support import contents, emma, emma_json, shell, write
@@ -135,6 +136,7 @@ def test_an_archive_states_frames_and_a_position(tmp_path):
     write("places.csv", "room,split,xy,recording\n" + "".join(lines))
     places = replace(
         datasets()["uwb-los"],
+        name="places",
         source=Url(
             "https://example.org/scenes.npy", hashlib.sha256(Path("scenes.npy").read_bytes()).hexdigest()
         ),
@@ -145,7 +147,7 @@ def test_an_archive_states_frames_and_a_position(tmp_path):
         table=tmp_path / "places.csv",
     )
     with patch("emma.recordings.catalog.getting.datasets", lambda: {"places": places}):
-        emma("catalog get places --from scenes.npy -o real")
+        get_catalog("places", "real", "scenes.npy")
     scenes = EMMADataset("real", places.name, "dev")
     for row in range(4):
         number = int(scenes.column("recording")[row])
