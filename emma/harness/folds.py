@@ -224,7 +224,8 @@ class TrainingExamples(Dataset[tuple[torch.Tensor, torch.Tensor]]):
     def __init__(self, scenes: EMMADataset, targets: Array) -> None:
         self.scenes, self.targets = scenes, torch.from_numpy(targets)
         # Single precision cannot hold labels that lie far from zero, such as UTM coordinates.
-        if self.targets.is_floating_point() and abs(targets).max() <= 1e3 * np.ptp(targets, axis=0).max():
+        is_far = abs(targets).max(initial=0) > 1e3 * np.ptp(targets, axis=0).max(initial=0)
+        if self.targets.is_floating_point() and not is_far:
             self.targets = self.targets.float()
 
     def __len__(self) -> int:
