@@ -169,7 +169,7 @@ def standing(row: "LeaderboardRow", track: Track | None = None) -> dict[str, str
         "not apart from": ", ".join(map(str, row.not_apart_from)),
         "sim-to-real gap": _gap(row.sim_real_gap),
         "checks": "; ".join(wording.checks(row)),
-        "notes": "; ".join([*wording.cautions(row), *details]),
+        "notes": "; ".join([*wording.cautions(row, track), *details]),
     }
 
 

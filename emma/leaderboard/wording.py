@@ -46,14 +46,13 @@ def partial_text(row: LeaderboardRow) -> str:
     return f"partial: {', '.join(lacks)}"
 
 
-def cautions(row: LeaderboardRow) -> list[str]:
-    """What to know before setting `row` beside others."""
+def cautions(row: LeaderboardRow, track: Track | None = None) -> list[str]:
+    """What to know before setting `row` beside others, overall or on a `track` that it completes."""
     applies = {
         "pretrained on generator": row.pretrained_on_generator,
         "operator": row.operator,
         f"untrained: {', '.join(row.untrained)}": row.untrained,
-        partial_text(row): row.partial,
-        "lacks a track" if row.tracks else "lacks a task": not (row.partial or row.complete),
+        partial_text(row) if row.partial else "lacks a task": not track and (row.partial or not row.complete),
     }
     return [note for note, holds in applies.items() if holds]
 
