@@ -13,7 +13,7 @@ import numpy as np
 from emma.leaderboard.ledger import salted_hash
 from emma.leaderboard.scorer import ScoredSubmission
 from emma.primitives import Split, Track
-from emma.schemas.board import UNRANKED, LeaderboardRow, LedgerEntry, Likeness
+from emma.schemas.board import UNRANKED, Hold, LeaderboardRow, LedgerEntry, Likeness
 from emma.scoring.bundles import Predictions
 
 MOST_LISTED = 50
@@ -145,7 +145,7 @@ def hold_back(postings: Sequence[Posting]) -> None:
                 continue
             # For each task, the earlier rows of this ranking that have these predictions and are not held.
             sharing = [holders[track, row.regime, task, _origin(row, task)] for task in row.tasks_on(track)]
-            hold = row.held  # A row that is held overall is held on every track.
+            hold: Hold | None = row.held  # A row that is held overall is held on every track.
             if likeness and row.submission_id not in lost and not hold:
                 equals = {o.submission_id for o in chain(*sharing) if _is_equal(row, likeness, o, track)}
                 is_near_labels = row.split is Split.DEV and own.mean >= _NEAR_PERFECT

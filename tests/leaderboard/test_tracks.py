@@ -101,6 +101,14 @@ def ranks(track=None, board="board"):
     return {row["model"]: row["rank"] for row in rows}
 
 
+def by_error():
+    """The two models' places on the one task of frames."""
+    names = sorted(
+        ("tutorial", "doppler"), key=lambda n: read_json(f"{n}/run.json")["task_metrics"]["CHANNEL"]
+    )
+    return {name: place for place, name in enumerate(names, 1)}
+
+
 def post(name, **misses):
     """Put a row on the board `own` that misses each named dataset's labels by about so many bins."""
     for dataset, miss in misses.items():
@@ -119,8 +127,8 @@ def post(name, **misses):
 def test_a_channel_model_is_ranked_on_its_track_and_the_tutorial_s_on_all_three(ranked):
     assert ranks() == {"tutorial": 1, "doppler": 0}
     assert ranks("signal") == ranks("array") == {"tutorial": 1}
-    assert list(ranks("frames").items()) == [("doppler", 1), ("tutorial", 2)]
-    assert emma_json("leaderboard board --track frames")[0]["ood_avg"] is None
+    assert list(ranks("frames").items()) == list(by_error().items())
+    assert [row["ood_avg"] is None for row in emma_json("leaderboard board")] == [False, True]
     said = Path("doppler.txt").read_text()
     assert "signal is left out: ONE, THREE, TWO" in said and "array is left out: SEVERAL" in said
     assert re.search(r"^frames track [\d.]+ \[", said, re.M) and "no ood_avg" in said
@@ -131,11 +139,12 @@ def test_a_channel_model_is_ranked_on_its_track_and_the_tutorial_s_on_all_three(
 
 def test_every_view_shows_the_tracks(ranked):
     mean = read_json("doppler/run.json")["scores"]["results"]["CHANNEL"]["normalized"]
-    assert re.search(rf"{mean:.3f} \[.*\], rank 1", emma("leaderboard board").stdout)
+    rank = by_error()["doppler"]
+    assert re.search(rf"{mean:.3f} \[.*\], rank {rank}", emma("leaderboard board").stdout)
     table = emma("leaderboard board --track frames --format markdown").stdout
     assert "frames track" in table and "ood_avg" not in table and "SEVERAL" not in table
     cells = list(csv.DictReader(io.StringIO(emma("leaderboard board --format csv").stdout)))
-    assert [row["track:frames_rank"] for row in cells] == ["2", "1"]
+    assert {row["model"]: int(row["track:frames_rank"]) for row in cells} == by_error()
     compared = emma_json("compare tutorial doppler")
     assert [row["task"] for row in compared] == ["CHANNEL", "frames track"]
     assert compared[1]["second"] == pytest.approx(mean) and compared[1]["second_seeds"] == 2
@@ -144,7 +153,7 @@ def test_every_view_shows_the_tracks(ranked):
     ]
     sql = "SELECT rank, mean FROM tracks WHERE model LIKE '%oppler%' ORDER BY rank"
     assert emma_json("query {} board doppler", sql) == [
-        {"rank": 1, "mean": mean},
+        {"rank": rank, "mean": mean},
         {"rank": None, "mean": mean},
     ]
     tasks = emma_json("query 'SELECT task, track FROM scores' tutorial")
@@ -221,7 +230,7 @@ def test_a_run_and_a_row_from_before_tracks_get_them_from_their_release(ranked):
         record["files"][name] = sha256(file)
     store("board", rechain(records))
     assert {row["track"]: row["mean"] for row in emma_json("query 'FROM tracks' tutorial")} == means
-    assert (ranks(), ranks("frames")) == ({"tutorial": 1, "doppler": 0}, {"doppler": 1, "tutorial": 2})
+    assert (ranks(), ranks("frames")) == ({"tutorial": 1, "doppler": 0}, by_error())
     emma("rescore tutorial-submission --data data --board board --by bo -o audit")
 
 
