@@ -37,7 +37,9 @@ def release_lines(release: "Release") -> list[str]:
         sizes = ", ".join(f"{part.count:,} {split}" for split, part in release.parts(name).items())
         tasks = " ".join(task for task, plan in manifest.tasks.items() if name in plan.dataset_ids)
         unit = _SIGNALS[entry.capture.signal if entry.capture else None]
-        lines.append(f"  {name}: {sizes}; {entry.num_rx} x {entry.samples} {unit}; {tasks or 'no task'}")
+        axes = entry.frames
+        shape = f"{axes.frames} frames x {axes.bins} bins" if axes else f"{entry.samples} {unit}"
+        lines.append(f"  {name}: {sizes}; {entry.num_rx} x {shape}; {tasks or 'no task'}")
     return [*lines, f"Made by {', '.join(release.generators)} with NumPy {manifest.numpy_version}."]
 
 

@@ -7,6 +7,7 @@ from emma.datasets.release import Release
 from emma.files import StrPath
 from emma.primitives import TaskID
 from emma.schemas.built_in import TASK_SPECS
+from emma.scoring.scorer import track_of
 from emma.tasks.base import Task
 from emma.tasks.registry import DeclaredTask, build_task
 
@@ -34,6 +35,8 @@ def list_tasks(data: StrPath | Release | None = None) -> list[dict[str, Any]]:
     release, records = Release.open(data), []
     for key, plan in release.manifest.tasks.items():
         task = release.task(key)
-        sizes = {"folds": len(plan.folds[task.ood_axis]), "classes": len(plan.classes) or None}
-        records.append(_record(task) | {"dataset": " ".join(plan.dataset_ids), **sizes, "floor": plan.floor})
+        classes = None if task.target.name == "position" else len(plan.classes) or None
+        scenes = {"dataset": " ".join(plan.dataset_ids), "track": str(track_of(release, plan))}
+        sizes = {"folds": len(plan.folds[task.ood_axis]), "classes": classes}
+        records.append(_record(task) | scenes | sizes | {"floor": plan.floor})
     return records

@@ -219,7 +219,7 @@ class Resources:
 
 
 class TrainingExamples(Dataset[tuple[torch.Tensor, torch.Tensor]]):
-    """Pairs of I/Q and target, for a DataLoader."""
+    """Pairs of I/Q or frames and target, for a DataLoader."""
 
     def __init__(self, scenes: EMMADataset, targets: Array) -> None:
         self.scenes, self.targets = scenes, torch.from_numpy(targets)
@@ -232,7 +232,8 @@ class TrainingExamples(Dataset[tuple[torch.Tensor, torch.Tensor]]):
         return len(self.scenes)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
-        return torch.from_numpy(self.scenes.iq(index)), self.targets[index]
+        read = self.scenes.frames if self.scenes.entry.frames else self.scenes.iq
+        return torch.from_numpy(read(index)), self.targets[index]
 
 
 @dataclass(frozen=True)
@@ -257,7 +258,7 @@ class Fold:
 
     @property
     def examples(self) -> TrainingExamples:
-        """`train` as pairs of float32 I/Q, shape (antennas, 2, N), and a target.
+        """`train` as pairs of float32 I/Q, shape (antennas, 2, N), or complex frames, and a target.
 
         A target is a number or position in the label's unit (float64 if it lies far from zero), or one or
         more indices into `task.classes`, padded with -1. For detection it has a row for each box: such an

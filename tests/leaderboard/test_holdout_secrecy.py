@@ -22,7 +22,7 @@ from support import contents, edit_cell, emma, flip_byte, seeded
 pytestmark = pytest.mark.usefixtures("sealed")
 
 LOS = "E-LOC-LOS"
-SCORES = ("task_scores", "task_intervals", "ood_avg", "ood_avg_interval")
+SCORES = ("task_scores", "task_intervals", "ood_avg", "ood_avg_interval", "tracks")
 
 
 def relabel(vault):

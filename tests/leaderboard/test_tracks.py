@@ -14,7 +14,7 @@ import pytest
 
 from emma.datasets import dump_recipe
 from emma.errors import UsageError
-from emma.harness import evaluate
+from emma.harness import evaluate, task_folds
 from emma.schemas import ArraySpec, Scores
 from forgery import entries, rechain, restate, sha256, store
 from support import ROOT, brief_fits, emma, emma_json, install, noise, read_json, small_recipe, write
@@ -188,6 +188,11 @@ def test_tracks_are_chosen_and_refused_by_name(ranked):
         assert cause in emma(f"eval --data data {arguments} -o run", code=code).stderr
     with pytest.raises(UsageError, match="Unknown track 'arrays'"):
         evaluate("classical", "data", tracks="arrays")
+
+
+def test_a_task_of_frames_is_listed_and_trained_on_as_such(ranked):
+    assert {row["task"]: row["track"] for row in emma_json("task list --data data")}["CHANNEL"] == "frames"
+    assert task_folds("data", "CHANNEL")[0].examples[0][0].shape == (2, 16, 4)
 
 
 def test_a_track_s_mean_counts_an_archive_once_and_needs_every_task(ranked):
