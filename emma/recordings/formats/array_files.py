@@ -108,19 +108,19 @@ def _default_axes(path: Path, shape: tuple[int, ...], is_complex: bool, by_row: 
 
 
 def _name_axes(path: Path, shape: tuple[int, ...], is_complex: bool, options: ReadOptions) -> list[str]:
-    given = parse_axes(options.axes)
-    is_framed = "frame" in given or "bin" in given
-    if is_framed and ("sample" in given or "bin" not in given or len(given) != len(shape)):
-        raise CaptureError(
-            f"{path} has {len(shape)} axes, of shape {shape}, and --axes names {len(given)}: "
-            f"{','.join(given)}. Name each once: bin, and any of scene, antenna, frame and iq. Merge others "
-            "with numpy.reshape, such as transmit and receive antennas."
-        )
+    is_framed = any(axis in (options.axes or "").lower() for axis in ("frame", "bin"))
     if not is_framed and len(shape) > 4 - is_complex:
         raise CaptureError(
             f"{path} has shape {shape}, but beside I and Q, EMMA reads at most three axes: scene, antenna "
             "and sample. Drop axes of length 1 with numpy.squeeze, or merge two with numpy.reshape, such "
             "as transmit and receive antennas. For frames, give --axes, as in scene,antenna,frame,bin."
+        )
+    given = parse_axes(options.axes)
+    if is_framed and ("sample" in given or "bin" not in given or len(given) != len(shape)):
+        raise CaptureError(
+            f"{path} has {len(shape)} axes, of shape {shape}, and --axes names {len(given)}: "
+            f"{','.join(given)}. Name each once: bin, and any of scene, antenna, frame and iq. Merge others "
+            "with numpy.reshape, such as transmit and receive antennas."
         )
     axes = list(given) or _default_axes(path, shape, is_complex, options.by_row)
     if len(axes) != len(shape) or not (is_framed or "sample" in axes):
