@@ -1,10 +1,10 @@
 from benchmarks.evidence.store import FOLDER
 from benchmarks.sections import run_sections
 from benchmarks.speed.commands import data_scaling, start_up, suite_times
-from benchmarks.speed.models import adapters, cached_encoding, encoding
+from benchmarks.speed.models import adapters, cached_encoding, encoding, frames_encoding
 from benchmarks.speed.recipes import probes, quick
 from benchmarks.speed.scenes import generation, stream, wideband_generation
-from benchmarks.speed.tables import board_scaling, scaling
+from benchmarks.speed.tables import board_scaling, import_scaling, scaling
 
 if __name__ == "__main__":
     run_sections(
@@ -15,6 +15,7 @@ if __name__ == "__main__":
             stream,
             encoding,
             adapters,
+            frames_encoding,
             cached_encoding,
             probes,
             quick,
@@ -22,6 +23,7 @@ if __name__ == "__main__":
             data_scaling,
             scaling,
             board_scaling,
+            import_scaling,
         ],
         FOLDER,
         "benchmarks",

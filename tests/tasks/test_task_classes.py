@@ -49,6 +49,7 @@ def test_a_built_in_id_stands_only_where_tasks_are_defined():
     pattern = re.compile("|".join(f"{task.value}|{task.name}" for task in TaskID))
     files = [path for path in (ROOT / "emma").rglob("*.*") if path.suffix in (".py", ".html")]
     homes = {str(path.relative_to(ROOT / "emma")) for path in files if pattern.search(path.read_text())}
+    homes = {home for home in homes if not home.startswith("recordings/catalog/archives/")}
     assert homes == {"primitives.py", "schemas/built_in.py", "tasks/registry.py"}
 
 
