@@ -38,6 +38,8 @@ class BackboneIdentity(Model):
     """Set if it was pretrained on EMMA's generator, and so may have seen the held-out environments."""
     pretrained_on_sites: Annotated[list[ShortText] | None, Field(max_length=100), Since(2)] = None
     """The kinds of site that the model declares to have seen in pretraining; None if it does not say."""
+    pretrained_on: Annotated[list[ShortText] | None, Field(max_length=100), Since(4)] = None
+    """`generator`, names from the catalogue, free text, or `nothing`; None if it is not stated."""
     scheme: Annotated[str, Since(2)] = FIRST_FINGERPRINT_SCHEME
     """How `fingerprint` was computed."""
     parts: Annotated[dict[str, str], Since(2)] = {}

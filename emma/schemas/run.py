@@ -60,6 +60,19 @@ def bundle_hashes(bundles: Iterable[PredictionBundle]) -> dict[str, str]:
     return {str(own.task_id): own.prediction_bundle_hash for own in bundles if not own.real_release_hash}
 
 
+class Memorization(Model):
+    """Whether a backbone does better on the held-out groups' train scenes than on their dev scenes."""
+
+    train: float | None = None
+    dev: float | None = None
+    """The normalized scores on the two."""
+    p: float | None = None
+    """Corrected for the number of tasks that were tested."""
+    memorized: bool = False
+    left_out: Text | None = None
+    """Why the test does not hold for the task, if it does not."""
+
+
 class RunManifest(Manifest):
     """`run.json`: one backbone evaluated on one release, with its predictions' hashes and any scores."""
 
@@ -106,6 +119,8 @@ class RunManifest(Manifest):
     """Whether the recipe `quick` stood in for the release's own. Such a run cannot be ranked."""
     inputs: Annotated[dict[str, Text], Since(4)] = {}
     """By dataset: the rule by which its frames reached the model, and which scenes were resampled."""
+    memorization: Annotated[dict[TaskKey, Memorization], Since(4)] = {}
+    """By task, the test of whether the backbone was trained on the labels of the train split."""
 
     @classmethod
     def open(cls, path: StrPath) -> Self:
@@ -284,6 +299,8 @@ class ReplayLog(Manifest):
     """The replayed backbone's, in the other schemes that the run states."""
     fingerprint_unchecked: Annotated[bool, Since(4)] = False
     """Set for a baseline's run from format 1 or 2 that only its name, options and predictions identify."""
+    memorized: Annotated[list[TaskKey], Since(4)] = []
+    """The tasks on which the replay found the train labels memorized, whatever the run says."""
 
 
 def is_imported(generators: Sequence[str]) -> bool:
