@@ -20,7 +20,7 @@ def test_a_quick_look_fits_no_head_and_is_marked_wherever_it_is_shown():
         assert "Quick look, unranked" in emma("eval --data data --backbone {} --quick -o run", TINY).stdout
         assert emma_json("replay run --data data --backbone {}", TINY)["bit_exact"]
     run = read_json("run/run.json")
-    assert (run["fitting_recipe"], run["format_version"]) == ("quick-2", 3)
+    assert (run["fitting_recipe"], run["format_version"]) == ("quick-2", 4)
     assert set(run["task_metrics"]) == {"E-LOC-AOA", "E-LOC-LOS"}
     emma("report run -o table.tex")
     assert "quick, unranked" in Path("table.tex").read_text()

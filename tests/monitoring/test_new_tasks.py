@@ -114,7 +114,8 @@ def test_a_row_has_its_means_and_is_rescored_and_replayed(monitored):
     assert emma_json("replay submission --data data --backbone {}", SPECTRUM)["bit_exact"]
     assert "one antenna" in emma("leaderboard board").stdout
     assert emma_json("leaderboard board")[0]["means"] == scores["means"]
-    assert {row["task"] for row in emma_json("compare run submission --data data")} == {*own, "ood_avg"}
+    compared = {row["task"] for row in emma_json("compare run submission --data data")}
+    assert compared == {*own, "signal track", "array track", "ood_avg"}
     emma("report board -o board.html")
     page = Path("board.html").read_text()
     assert all(text in page for text in ("share of boxes found", "ROC", "E-DET-BOX by class", "one antenna"))
