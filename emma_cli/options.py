@@ -293,8 +293,9 @@ def backbone(*, as_argument: bool = False) -> Decorator:
         pairs("--option", "options", help="An argument of its factory."),
         pairs(
             "--input",
-            help="What it takes: antennas, samples, size, or layout (iq, channels, channels-last, complex, "
-            "spectrogram, audio); and its output's feature_axis (first, last).",
+            help="What it takes: antennas, samples, frames, bins, size, sample_rate (Hz), or layout (iq, "
+            "channels, channels-last, complex, spectrogram, audio, frames); "
+            "and its output's feature_axis (first, last).",
         ),
         _from_env("device", default="cpu", help="Where to encode: cpu, cuda or cuda:N."),
         click.option(
