@@ -13,7 +13,7 @@ from emma.hashing import hash_file, hash_json, short
 from emma.outputs import Layout
 from emma.primitives import ReleaseVersion, Split
 from emma.schemas.backbone import BackboneIdentity
-from emma.schemas.base import Count, Manifest, Model, Model, ShortText, Text
+from emma.schemas.base import Count, Manifest, Model, ShortText, Text
 from emma.schemas.built_in import built_in_spec
 from emma.schemas.formats import Since
 from emma.schemas.privacy import public_options, public_text
