@@ -23,6 +23,7 @@ from emma.errors import (
 )
 from emma.files import StrPath
 from emma.harness.folds import Experiment, Outcome, Resources, fit_folds, without_unfit_twins
+from emma.harness.memorization import memorization, with_test
 from emma.harness.probes import Probes, run_probes
 from emma.harness.runs import Run, frozen_run, with_predictions
 from emma.harness.tracks import on_tracks, tracks_named
@@ -140,8 +141,11 @@ def evaluate(
         if not (probes and probes.only):
             other_axes = _on_other_axes(ranked) if secondary and not blind and not protocol else []
             other_seeds = [] if blind else _with_seeds(ranked, sorted(set(extra_seeds) - {seed}))
+            ranked = [with_test(item) for item in ranked]
             outcomes = fit_folds([*ranked, *other_axes, *other_seeds], encoder, pool, progress)
             run = with_predictions(run, _bundles(outcomes, ranked), _bundles(outcomes, other_axes))
+            tested = [item for item in outcomes if item.experiment in ranked]
+            run = run.adding({}, memorization=memorization(tested))
             if other_seeds:
                 by_seed = _seed_scores(outcomes, [*ranked, *other_seeds], run.manifest.scores)
                 run = run.adding({}, seed_scores=by_seed)

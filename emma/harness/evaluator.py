@@ -13,6 +13,7 @@ from emma.errors import FoldError, PredictionSchemaError
 from emma.files import write_atomic
 from emma.harness.evaluation import open_scorable, require_public
 from emma.harness.folds import Experiment, Resources, fit_folds
+from emma.harness.memorization import memorization, with_test
 from emma.harness.runs import bundle_set, frozen_run, with_predictions
 from emma.harness.tracks import on_tracks
 from emma.metrics import Aggregator, OODAvg
@@ -101,12 +102,13 @@ class ProtocolRunner(_Settings):
         frame = replace(frame, scenes=scored.select(np.argsort(scored.scene_ids)))
         backbone = load_backbone(self.backbone)
         on_tracks({frame.task.key: track_of(frame.release, frame.plan)}, backbone.tracks)
-        experiment = Experiment(dataset, protocol, [frame], self.seed)
+        experiment = with_test(Experiment(dataset, protocol, [frame], self.seed))
         resources = Resources(self.cache, jobs=self.jobs, progress=self.progress)
         with resources.open(backbone) as (encoder, pool):
             (outcome,) = fit_folds([experiment], encoder, pool, self.progress)
         run = frozen_run(frame, backbone.identity, describe_platform(backbone), self.seed)
-        manifest = with_predictions(run, [outcome.bundle]).adding({}, inputs=encoder.inputs).manifest
+        run = with_predictions(run, [outcome.bundle])
+        manifest = run.adding({}, inputs=encoder.inputs, memorization=memorization([outcome])).manifest
         predictions = {fold: torch.from_numpy(values) for fold, values in outcome.decisions.items()}
         folds = manifest.all_results[frame.task.key].folds
         return EvalRun(predictions, folds, manifest, aggregator=self.aggregator, frame=frame)

@@ -1,8 +1,8 @@
 """Folds: who is fitted on what and the guards on that, for EMMA's heads and for models trained outside."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,8 @@ class Experiment:
     seed: int
     quick_recipe: str | None = None
     """The name of the closed-form recipe that stands in for the release's own, if one does."""
+    compared: Mapping[str, EMMADataset] = field(default_factory=dict)
+    """By fold, the scenes that its head also predicts for the test of memorization."""
 
     @property
     def task(self) -> Task:
@@ -146,7 +148,9 @@ def _jobs(
                     f"{training.features.width} on {fitted.dataset_id}. Pool to one width, or pass "
                     f"--input antennas={fitted.entry.num_rx} --input samples={fitted.entry.samples}."
                 )
-        yield _FoldJob((number, fold), task, experiment.seed_of(fold), training, queries)
+        compared = [experiment.compared[fold]] if fold in experiment.compared else []
+        last = [Side(encoder.embeddings(scenes), task.prompts(scenes)) for scenes in compared]
+        yield _FoldJob((number, fold), task, experiment.seed_of(fold), training, [*queries, *last])
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,8 @@ class Outcome:
     experiment: Experiment
     frame: ScoredScenes
     decisions: Decisions
+    compared: Decisions
+    """Those for the experiment's `compared` scenes."""
 
     @property
     def bundle(self) -> Bundle:
@@ -194,7 +200,12 @@ def fit_folds(
             outputs[place] = on_each_frame
             advance(1)
     return [
-        Outcome(experiment, frame, {fold: outputs[number, fold][position] for fold in sides[number]})
+        Outcome(
+            experiment,
+            frame,
+            decisions={fold: outputs[number, fold][position] for fold in sides[number]},
+            compared={fold: outputs[number, fold][-1] for fold in experiment.compared},
+        )
         for number, experiment in enumerate(experiments)
         for position, frame in enumerate(experiment.frames)
     ]

@@ -20,7 +20,7 @@ from emma.parallel import Progress, silent
 from emma.primitives import Split, Track
 from emma.schemas.backbone import BackboneIdentity, differing_parts
 from emma.schemas.privacy import public_text
-from emma.schemas.run import ReplayLog, RunManifest, Submission
+from emma.schemas.run import Memorization, ReplayLog, RunManifest, Submission
 from emma.scoring import reading
 from emma.scoring.bundles import Faults, parse
 from emma.scoring.reading import LoadedBundle
@@ -159,6 +159,12 @@ def _compare(
         change = abs(again.manifest.task_metrics.get(task, 0) - stated) / (abs(stated) or 1)
         differences[f"{task} score"] = change
         agrees &= change <= reading.TOLERANCE
+    record.memorized = [task for task, test in again.manifest.memorization.items() if test.memorized]
+    # Runs from before format 4 were never tested, so they lack the mark through no fault of theirs.
+    for run in (run for run in runs if run.format_version >= 4):
+        for task in run.prediction_bundle_hashes.keys() & record.memorized:
+            if not run.memorization.get(task, Memorization()).memorized:
+                differences[f"{task} memorized"], agrees = 1.0, False
     record.agrees, record.bit_exact, record.differences = agrees, not any(differences.values()), differences
     record.platform = again.manifest.platform
 

@@ -67,7 +67,7 @@ class Memorization(Model):
     dev: float | None = None
     """The normalized scores on the two."""
     p: float | None = None
-    """Corrected for the number of tasks that were tested."""
+    """Corrected for the number of the release's tasks for which the test holds."""
     memorized: bool = False
     left_out: Text | None = None
     """Why the test does not hold for the task, if it does not."""
