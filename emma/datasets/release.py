@@ -144,8 +144,17 @@ class Release:
             )
         return entries[dataset_id]
 
+    def require_labels(self) -> None:
+        """Refuse to score a release of unlabelled captures."""
+        if not any(entry.labels or entry.recipe for entry in self.manifest.datasets):
+            raise InvalidInputError(
+                f"{self.folder} was imported with --unlabelled, so it has nothing to score. Pretrain on it "
+                "with SceneStream, or import the captures again with labels and a task."
+            )
+
     def plan(self, task: str) -> TaskPlan:
         """The dataset, classes, folds, floor and ceiling that the release fixes for a task's key."""
+        self.require_labels()
         if spec := TASK_SPECS.get(task):
             spec.require_release(self.manifest.version)
         if task not in self.manifest.tasks:

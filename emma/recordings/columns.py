@@ -45,7 +45,8 @@ class IndexTasks:
     @property
     def version(self) -> ReleaseVersion:
         """The first that has all the tasks."""
-        return max((task.spec.version for task in self.tasks), key=lambda version: version.order)
+        versions = [task.spec.version for task in self.tasks]
+        return max(versions, key=lambda version: version.order, default=ReleaseVersion.V0_1)
 
     @property
     def detects(self) -> bool:
@@ -107,7 +108,7 @@ def index_tasks(
     if not specs and not columns:
         raise UsageError(
             "Say what the recordings are labelled for, with --task, --classify, --regress, --locate, "
-            "--detect or --novelty."
+            "--detect or --novelty. For captures to pretrain on, give --unlabelled."
         )
     if not columns and not axes and all(needs_no_declaration(spec.id) for spec in specs):
         return IndexTasks([build_task(spec.id) for spec in specs], [], {})

@@ -131,6 +131,7 @@ def _export(release: Release, entry: DatasetEntry, index: Path) -> None:
     ]
     axes = (spec.ood_axis for spec in specs if not spec.withholds_classes)
     column = next(map(entry.group_column, axes), None) or ("group" if entry.capture else "environment")
+    main_label = specs[0].label if specs else next(iter(entry.labels), "")
     has_boxes = "boxes" in entry.label_types.values()
     recordings: dict[tuple[str, str, float | None], _Recording] = {}
     with ExitStack() as files:
@@ -143,9 +144,7 @@ def _export(release: Release, entry: DatasetEntry, index: Path) -> None:
                     group = re.sub(r"[^\w-]+", "-", key[0])[:40]
                     stem = index.with_name(f"{entry.dataset_id}-{len(recordings):02d}-{split}-{group}")
                     data = files.enter_context(open(f"{stem}.sigmf-data", "wb"))
-                    recordings[key] = _Recording(
-                        stem, entry, specs[0].label if specs else entry.labels[0], data
-                    )
+                    recordings[key] = _Recording(stem, entry, main_label, data)
                 recordings[key].add(row)
     with index.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)

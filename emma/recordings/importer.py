@@ -67,6 +67,7 @@ def import_captures(
     tasks: Names = (),
     window: int | None = None,
     *,
+    unlabelled: bool = False,
     classify: Names = (),
     regress: Names = (),
     locate: Names = (),
@@ -99,6 +100,8 @@ def import_captures(
     Windows less than `squelch_db` above a file's noise are dropped, and with `annotations` all outside SigMF
     annotations.
 
+    An `unlabelled` import has no tasks, and is for a SceneStream. `index` may then be a folder of captures.
+
     `name` is the dataset's id, by default that of the index's folder. `array` holds the fields of an
     ArraySpec but `num_rx`. `datatype`, `variable`, `axes` and `packets` are as in ReadOptions. Each goes to
     the files that it applies to, and is refused if there is none. `bins`, `bin_spacing`, `frame_rate_hz` and
@@ -111,7 +114,10 @@ def import_captures(
     if squelch_db is not None and not (math.isfinite(squelch_db) and abs(squelch_db) <= 200):
         raise UsageError("The squelch must be between -200 and 200 dB.")
     fitting_recipes.fitting_recipe(fitting_recipe)
-    wanted = index_tasks(tasks, classify, regress, hold_out, detect, novelty, locate)
+    asked = (tasks, classify, regress, hold_out, detect, novelty, locate)
+    if unlabelled and any(asked):
+        raise UsageError("--unlabelled makes no task and holds nothing out. Leave out the options that do.")
+    wanted = IndexTasks([], [], {}) if unlabelled else index_tasks(*asked)
     arrays = {column_name(header): place for header, place in (columns or {}).items()}
     if arrays and annotations:
         raise UsageError("--annotations is for SigMF files, and --column for arrays. Give one of them.")
@@ -127,8 +133,8 @@ def import_captures(
     frames = {"bin_kind": bins, "bin_spacing": bin_spacing, "frame_rate_hz": frame_rate_hz}
     frames["phase_detrended"] = detrend_phase or None
     labels = [column for label in wanted.parsers for column in wanted.positions.get(label, [label])]
-    listed = open_index(Path(index), given, arrays, labels, wanted.hold_out)
-    name = name or (listed.path.stem if holds_arrays(listed.path) else listed.path.resolve().parent.name)
+    listed = open_index(Path(index), given, arrays, labels, wanted.hold_out, unlabelled)
+    name = name or (listed.path.stem if holds_arrays(listed.path) else listed.folder.resolve().name)
     name = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("._-")[:100] or "captures"
     with (
         DataReleaseManifest.layout.replace(output, [index]) as staging,
@@ -172,7 +178,7 @@ def import_captures(
 def load_recordings(
     index: Index, wanted: IndexTasks, options: ReadOptions, annotations: bool
 ) -> list[Recording]:
-    """The labelled recordings that an index lists. With `annotations`, only annotated parts count."""
+    """The recordings that an index lists. With `annotations`, only annotated parts count."""
     parsers, sides = wanted.parsers, ("group", "split", *wanted.hold_out)
     specs = [task.spec for task in wanted.tasks]
     measured = [spec.label for spec in specs if spec.label_types[spec.label] in ("number", "angle")]
@@ -192,9 +198,10 @@ def load_recordings(
     held = (*index.columns, *index.arrays, *joined)
     noted = {label: parse for label, parse in parsers.items() if label not in held}
     found, annotated, boxed, claimed = [], [], [], _Claims()
+    usual_split = "dev" if wanted.tasks else "train"
     for members in _by_recording(index.rows, wanted.hold_out):
         row = _first_antenna(members, (*sides, *parsers))
-        split = split_of(row.cells.get("split", "" if "split" in index.columns else "dev"), row.where)
+        split = split_of(row.cells.get("split", "" if "split" in index.columns else usual_split), row.where)
         typed = {name: parsers[name](row.cells[name], row.where) for name in parsers if name in row.cells}
         for name in typed:
             check_name(row.cells[name], name, row.where)
@@ -299,14 +306,19 @@ def _sources(
     for row in members:
         own: dict[str, Any] = {name: row.cells.get(name) for name in PER_FILE}
         try:
-            read = read_sources(index.path.parent / row.path, replace(options, **own))
+            read = read_sources(index.folder / row.path, replace(options, **own))
         except InvalidInputError as error:
             raise CaptureError(f"{row.where}: {error}") from error
         for source in read:
             # Other metadata does not make SigMF's samples another recording.
             hashes = source.file_hashes[:1] if source.adapter == "sigmf" else source.file_hashes
+            if index.path.is_dir():
+                # A folder may hold copies, and it holds a collection's recordings beside the collection.
+                if (hashes[0], source.member) in claimed:
+                    continue
+                claimed.update({(digest, source.member): row for digest in source.file_hashes})
             _claim(claimed, (*hashes, source.member), row, sides, again=False)
-        sources += read
+            sources.append(source)
     return sources if len(members) == 1 else [as_antennas(sources)]
 
 

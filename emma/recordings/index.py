@@ -1,5 +1,6 @@
 """The spreadsheet that lists recordings, and what an import's options mean for each of its files."""
 
+import glob
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -29,6 +30,8 @@ MAX_COLUMNS = 64
 FACTS = ("group", "split", "recording", "band", "snr_db", "sample_rate", "carrier_hz")
 """The columns that an array may fill, apart from labels and held-out groups."""
 _SPLITS = {"train": Split.TRAIN, "dev": Split.DEV}
+_UNTYPED = (".bin", ".dat", ".data", ".iq", ".raw", ".pcap")
+"""Endings of captures that need --datatype."""
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +76,11 @@ class Index:
     arrays: Mapping[str, str]
     """The columns that arrays beside the samples fill row by row, each with the place of its array."""
 
+    @property
+    def folder(self) -> Path:
+        """What the rows' paths are relative to."""
+        return self.path if self.path.is_dir() else self.path.parent
+
 
 def split_of(text: str, where: str) -> Split:
     if text.lower() not in _SPLITS:
@@ -114,6 +122,30 @@ def read_index(path: Path, groups: Sequence[str] = ("group",)) -> tuple[list[str
     return list(positions), rows
 
 
+def _folder_rows(folder: Path, has_datatype: bool) -> list[IndexRow]:
+    """A row for each file below `folder` that is named as a capture and is not hidden."""
+    captures, skipped = [], []
+    for path in sorted(map(Path, glob.glob("**", root_dir=folder, recursive=True))):
+        suffix = path.suffix.lower()
+        if (folder / path).is_dir():
+            continue
+        if suffix == ".sigmf-data" and (folder / path).with_suffix(".sigmf-meta").exists():
+            continue
+        if kind_of(path) is not Kind.RAW or named_datatype(path) or (has_datatype and suffix in _UNTYPED):
+            captures.append(path)
+        else:
+            skipped.append(suffix or path.name)
+    others = f"Files that end in {', '.join(_UNTYPED)} need --datatype, and any others an index."
+    if not captures:
+        raise CaptureError(f"{folder} holds no file that is named as a capture. {others}")
+    if skipped:
+        endings = ", ".join(sorted(set(skipped))[:20])
+        log.warning("Skipped %d files that are not named as captures (%s). %s", len(skipped), endings, others)
+    # Of files with the same samples the first is read, and SigMF says most about them.
+    captures.sort(key=lambda path: (path.suffix != ".sigmf-collection", kind_of(path) is not Kind.SIGMF))
+    return [IndexRow(str(folder), {"path": path.as_posix()}, has_own_group=False) for path in captures]
+
+
 def holds_arrays(path: Path) -> bool:
     """Whether the name of the file at `path` is that of a NumPy, MATLAB or HDF5 file."""
     return kind_of(path) in ARRAYS
@@ -125,14 +157,19 @@ def open_index(
     arrays: Mapping[str, str],
     labels: Sequence[str],
     hold_out: Sequence[str],
+    unlabelled: bool = False,
 ) -> Index:
     """The index at `path`, with each of the `given` options in the rows that it is meant for.
 
-    A file of arrays stands for an index that lists it alone. No samples are read.
+    A file of arrays stands for an index that lists it alone. An `unlabelled` import needs no groups, and
+    may be of a folder. No samples are read.
     """
-    refuse_folder(path)
-    groups = [name for name in hold_out or ["group"] if name not in arrays]
-    if holds_arrays(path):
+    groups = [] if unlabelled else [name for name in hold_out or ["group"] if name not in arrays]
+    if not unlabelled:
+        refuse_folder(path)
+    if path.is_dir():
+        columns, rows = ["path"], _folder_rows(path, bool(given.get("datatype")))
+    elif holds_arrays(path):
         columns, rows = ["path"], [IndexRow(str(path), {"path": path.name}, has_own_group=False)]
     else:
         columns, rows = read_index(path, groups)

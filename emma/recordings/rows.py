@@ -71,7 +71,7 @@ def array_columns(
 
     if index.arrays:
         check_applies("column", row.path, f"Remove {row.where}, and import that file by itself.")
-    samples = index.path.parent / row.path
+    samples = index.folder / row.path
     return {
         name: read_row_values(
             samples, re.sub(r"\{([^{}]+)\}", cell, place), count, scratch, name in positions

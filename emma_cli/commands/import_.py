@@ -30,9 +30,11 @@ def _columns(context: click.Context, option: click.Parameter, pairs: tuple[str, 
         "--window 1024 -o published",
         "emma import set.npz --variable x --axes scene,antenna,frame,bin --column xy=xy --column group=day "
         "--locate xy -o frames",
+        "emma import captures --unlabelled --window 4096 -o pool",
     ),
 )
 @click.argument("index", type=options.PATH, metavar="INDEX.csv")
+@click.option("--unlabelled", is_flag=True, help="Make scenes to pretrain on, with no labels or groups.")
 @click.option(
     "--task",
     "tasks",
@@ -125,7 +127,7 @@ def command(
     """Make a release from real recordings.
 
     The index has one line per recording, with the columns path, group and each task's label.
-    With --column, a NumPy, MATLAB or HDF5 file may stand in its place.
+    With --column, a NumPy, MATLAB or HDF5 file may stand in its place, and with --unlabelled a folder.
     """
     from emma.recordings import import_captures
 
