@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from itertools import count, islice
 from typing import Any
 
@@ -12,14 +13,17 @@ import torch
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
+from emma.datasets.dataset import EMMADataset, contexts
 from emma.datasets.generation import blank_entry, check_drift, log_cautions
-from emma.datasets.generator import Scene, SceneGenerator, load_generator
+from emma.datasets.generator import SceneGenerator, load_generator
 from emma.datasets.recipes import built_ins, load_recipe, require_versions_named
+from emma.datasets.release import Release
 from emma.datasets.shards import LabelExtractor
 from emma.datasets.sites import load_pack
 from emma.errors import RecipeError, UsageError, suggest
 from emma.files import StrPath
 from emma.hashing import derive_seed
+from emma.metrics.base import Array
 from emma.primitives import Split
 from emma.schemas.recipe import DatasetRecipe
 from emma.schemas.release import LABEL_PREFIX
@@ -33,8 +37,13 @@ _EPOCH_SCENES = 10**12
 """How far apart two epochs begin. Workers read ahead, so none can know where the last epoch was cut."""
 _CHUNK_SCENES = 64
 """How many are made at once. A generator is faster on several scenes of one recipe."""
+_DECK_CARDS = 1000
 
-Recipes = StrPath | DatasetRecipe | Sequence[StrPath | DatasetRecipe]
+Origin = StrPath | DatasetRecipe | Release
+Choice = tuple[int, int, int]
+"""A position, the number of its dataset, and how many scenes that dataset has given in the epoch."""
+Made = tuple[Array, dict[str, Any]]
+"""A scene's samples and metadata."""
 
 
 def group_rank() -> tuple[int, int] | None:
@@ -101,22 +110,27 @@ class EpochCounter:
 
 
 class SceneStream(IterableDataset[Any]):
-    """Scenes without end, each from one of `recipes`, which are as likely as each other.
+    """Scenes without end, from `recipes` and from the releases of recordings that are listed among them.
 
-    A suite stands for its recipes that have sites. A scene depends only on the recipes, the `seed` and its
-    position in the stream, which begins at `start`. It is never one of a release, and never stands at a dev
-    or holdout position. `leave_out` names kinds of site that do not occur.
+    A suite stands for its recipes that have sites, and a release for its train splits without their labels.
+    All these datasets are as likely as each other, unless `shares` has a number for each listed item, which
+    its datasets divide evenly. A recorded dataset gives all its scenes, and then again in another order.
 
-    An item is float32 I/Q of shape (antennas, 2, samples), passed through `transform` if there is one. With
-    `labels` or `context`, it is a pair of that and a dict, which also has the scene's `position`. `labels`
-    adds every label of the recipes, with NaN or "" where a scene has none, and `environment`. `context` adds
-    `sample_rate_hz`, `carrier_hz` and `positions_wavelengths`.
+    A scene depends only on those arguments, the `seed` and its position in the stream, which begins at
+    `start`. A generated one is never one of a release, and never stands at a dev or holdout position.
+    `leave_out` names kinds of site that do not occur.
+
+    An item is float32 I/Q of shape (antennas, 2, samples), or complex64 frames of shape (antennas, frames,
+    bins), passed through `transform` if there is one. With `labels` or `context`, it is a pair of that and a
+    dict, which also has the scene's `position`. `labels` adds every label of the recipes, with NaN or ""
+    where a scene has none, and `environment`. `context` adds `sample_rate_hz`, `carrier_hz` and
+    `positions_wavelengths`, with NaN where they are unknown.
 
     The `rank` of `world_size` processes and their DataLoader workers take turns, `batch_size` scenes at a
     time; give the DataLoader the same size. Both default to those of `torch.distributed` when the scenes are
     drawn, or without a process group to the variables RANK and WORLD_SIZE.
 
-    A suite such as `v0.4` mixes in wideband scenes and other radios, whose shapes differ; other recipes may
+    A suite such as `v0.4` mixes in wideband scenes and other radios, whose shapes differ; other datasets may
     with `mixed_shapes`. Each batch then has one shape, so a scene depends on `batch_size` too.
 
     Each pass over the stream is an epoch, and begins 10^12 positions after the one before. With
@@ -126,9 +140,10 @@ class SceneStream(IterableDataset[Any]):
 
     def __init__(
         self,
-        recipes: Recipes = "v0.3",
+        recipes: Origin | Sequence[Origin] = "v0.3",
         seed: int = 0,
         *,
+        shares: Sequence[float] | None = None,
         start: int = 0,
         leave_out: str | Iterable[str] = (),
         labels: bool = False,
@@ -155,13 +170,25 @@ class SceneStream(IterableDataset[Any]):
         self._place = Place()
         self._resumed: Place | None = None
         self.labels, self.context, self.transform = labels, context, transform
+        datasets, self._weights = _weighted_datasets(recipes, shares)
+        self._recorded = [own for own in datasets if isinstance(own, EMMADataset)]
+        self._contexts = {own: contexts(own) for own in self._recorded if context}
+        self._is_dealt = bool(self._recorded) or shares is not None
         self.recipes, kinds = _for_training(
-            _loaded_recipes(recipes), {leave_out} if isinstance(leave_out, str) else set(leave_out)
+            [own for own in datasets if isinstance(own, DatasetRecipe)],
+            {leave_out} if isinstance(leave_out, str) else set(leave_out),
         )
         self.kinds = kinds
         """The kinds of site that occur, which a model declares as its `pretrained_on_sites`."""
+        names = sorted({own.dataset_id for own in self._recorded})
+        self.sources = ["generator", *names] if self.recipes else names
+        """What a model that trains on the stream declares as its `pretrained_on`."""
         entries = [blank_entry(recipe) for recipe in self.recipes]
-        shapes = [f"{entry.num_rx} x {entry.samples}" for entry in entries]
+        self._entries = entries + [own.entry for own in self._recorded]
+        shapes = [
+            f"{own.num_rx} x {f'{own.frames.frames} x {own.frames.bins}' if own.frames else own.samples}"
+            for own in self._entries
+        ]
         is_suite = isinstance(recipes, str) and recipes in built_ins()[1]
         if len(set(shapes)) > 1 and not (mixed_shapes or is_suite):
             raise RecipeError(
@@ -183,18 +210,10 @@ class SceneStream(IterableDataset[Any]):
         """Whose share this process gets, as things stand."""
         return self._default_rank()[0] if self._rank is None else self._rank
 
-    @rank.setter
-    def rank(self, rank: int) -> None:
-        self._rank = _plain_int("rank", rank)
-
     @property
     def world_size(self) -> int:
         """How many ranks share the stream, as things stand."""
         return self._default_rank()[1] if self._world_size is None else self._world_size
-
-    @world_size.setter
-    def world_size(self, world_size: int) -> None:
-        self._world_size = _plain_int("world_size", world_size)
 
     def _default_rank(self) -> tuple[int, int]:
         return group_rank() or self._group or launched_rank() or (0, 1)
@@ -246,47 +265,66 @@ class SceneStream(IterableDataset[Any]):
         if self._epochs and not get_worker_info():
             self._epochs.forget()
 
-    def _choices(self, first: int) -> Iterator[tuple[int, int]]:
-        """Each position of the batch that begins at `first`, with the number of its recipe."""
-        alike = self._alike[derive_seed("shape", self.seed, first) % len(self.recipes)]
-        for position in range(first, first + self.batch_size):
-            yield position, alike[derive_seed("stream", self.seed, position) % len(alike)]
+    def _choices(self, first: int) -> Iterator[Choice]:
+        """Those of the batch that begins at the position `first`. Its shape is chosen before its datasets."""
+        positions = range(first, first + self.batch_size)
+        if not self._is_dealt:
+            alike = self._alike[derive_seed("shape", self.seed, first) % len(self.recipes)]
+            return ((own, alike[derive_seed("stream", self.seed, own) % len(alike)], 0) for own in positions)
+        epoch, within = divmod(first, _EPOCH_SCENES)
+        batch, offset = divmod(within, self.batch_size)
+        by_shape = np.bincount([alike[0] for alike in self._alike], self._weights)
+        shape, batches = _deal(batch, by_shape, "shape", self.seed, epoch)
+        weights = self._weights * [alike[0] == shape for alike in self._alike]
+        turns = enumerate(positions, batches * self.batch_size + offset)
+        return ((position, *_deal(turn, weights, shape, self.seed, epoch)) for turn, position in turns)
 
-    def _items(self, choices: Iterator[tuple[int, int]], place: Place) -> Iterator[Any]:
+    def _items(self, choices: Iterator[Choice], place: Place) -> Iterator[Any]:
         generators = [load_generator(recipe.rfgen.generator, recipe.rfgen.commit) for recipe in self.recipes]
         while True:
-            chunk = dict(islice(choices, _CHUNK_SCENES))
+            chunk = list(islice(choices, _CHUNK_SCENES))
             made = self._make(chunk, generators)
-            for position in chunk:
+            for position, number, turn in chunk:
                 place.drawn += 1
-                yield self._item(position, *made.pop(position))
+                scene = made.pop(position) if position in made else self._read(position, number, turn)
+                yield self._item(position, number, *scene)
 
-    def _make(self, chunk: dict[int, int], generators: list[SceneGenerator]) -> dict[int, tuple[int, Scene]]:
-        """By position, the number of its recipe and its scene."""
-        by_recipe: dict[int, list[int]] = {}
-        for position, number in chunk.items():
-            by_recipe.setdefault(number, []).append(position)
-        made: dict[int, tuple[int, Scene]] = {}
-        for number, own in by_recipe.items():
+    def _make(self, chunk: list[Choice], generators: list[SceneGenerator]) -> dict[int, Made]:
+        """By position, the scenes of a `chunk` that are generated."""
+        made: dict[int, Made] = {}
+        for number, (recipe, generator) in enumerate(zip(self.recipes, generators, strict=True)):
+            own = [position for position, chosen, _ in chunk if chosen == number]
             seeds = [_FIRST_SEED + (self.seed << 64) + position for position in own]
-            scenes = generators[number].scenes_in(self.recipes[number].rfgen, seeds, Split.TRAIN, {})
-            made |= {position: (number, scene) for position, scene in zip(own, scenes, strict=True)}
+            scenes = generator.scenes_in(recipe.rfgen, seeds, Split.TRAIN, {}) if own else ()
+            for position, scene in zip(own, scenes, strict=True):
+                made[position] = np.multiply(scene.iq, 1 / 32768, dtype=np.float32), scene.metadata
         return made
 
-    def _item(self, position: int, number: int, scene: Scene) -> Any:
-        iq = torch.from_numpy(np.multiply(scene.iq, np.float32(1 / 32768), dtype=np.float32))
+    def _read(self, position: int, number: int, turn: int) -> Made:
+        dataset = self._recorded[number - len(self.recipes)]
+        rounds, place = divmod(turn, len(dataset))
+        row = int(
+            _shuffled(len(dataset), "rows", number, self.seed, position // _EPOCH_SCENES, rounds)[place]
+        )
+        values = dataset.frames(row) if dataset.entry.frames else dataset.iq(row)
+        return values, {"scene": self._contexts[dataset][row] if self.context else {}}
+
+    def _item(self, position: int, number: int, values: Array, metadata: dict[str, Any]) -> Any:
+        iq, entry = torch.from_numpy(values), self._entries[number]
         sample = self.transform(iq) if self.transform else iq
         if not (self.labels or self.context):
             return sample
-        about, facts = scene.metadata["scene"], dict[str, Any](position=position)
+        about, facts = metadata["scene"], dict[str, Any](position=position)
         if self.labels:
-            cells = self._extractors[number].cells(scene.metadata)
+            cells = self._extractors[number].cells(metadata) if entry.recipe else {}
             facts["environment"] = about.get("environment", "")
             for name, blank in self._blanks.items():
                 facts[name] = blank if (cell := cells.get(LABEL_PREFIX + name)) is None else cell
         if self.context:
-            facts |= {name: float(about.get(name, "nan")) for name in ("sample_rate_hz", "carrier_hz")}
-            facts["positions_wavelengths"] = torch.tensor(self.recipes[number].rfgen.array.positions())
+            for name in ("sample_rate_hz", "carrier_hz"):
+                facts[name] = np.nan if about.get(name) is None else float(about[name])
+            places = entry.array.positions() if entry.array else [(np.nan, np.nan, np.nan)] * entry.num_rx
+            facts["positions_wavelengths"] = torch.tensor(places)
         return sample, facts
 
 
@@ -298,18 +336,52 @@ def _plain_int(name: str, value: int) -> int:
         raise UsageError(f"A stream's {name} is a whole number, not {value!r}.") from None
 
 
-def _loaded_recipes(recipes: Recipes) -> list[DatasetRecipe]:
-    names = recipes if isinstance(recipes, Sequence) and not isinstance(recipes, str) else [recipes]
-    suites, listed = built_ins()[1], []
-    for name in names:
-        if isinstance(name, str) and name in suites:
-            listed += [recipe for recipe in map(load_recipe, suites[name]) if recipe.rfgen.sites]
-        else:
-            require_versions_named([name])
-            listed.append(load_recipe(name))
-    if not listed:
-        raise UsageError("A stream needs at least one recipe, or a suite with sites such as v0.3.")
-    return listed
+@lru_cache
+def _shuffled(count: int, *key: object) -> Array:
+    return np.random.default_rng(derive_seed(*key)).permutation(count)
+
+
+def _deal(turn: int, weights: Array, *key: object) -> tuple[int, int]:
+    """Who gets this `turn`, and how many it got before. Turns come in shuffled decks, shared by `weights`."""
+    cards = np.ceil(_DECK_CARDS * weights / weights.sum()).astype(int)
+    decks, place = divmod(turn, size := int(cards.sum()))
+    dealt = np.searchsorted(cards.cumsum(), _shuffled(size, *key, decks)[: place + 1], side="right")
+    return int(dealt[-1]), int(decks * cards[dealt[-1]] + np.sum(dealt[:-1] == dealt[-1]))
+
+
+def _weighted_datasets(
+    origins: Origin | Sequence[Origin], shares: Sequence[float] | None
+) -> tuple[list[DatasetRecipe | EMMADataset], Array]:
+    """The recipes and then the train splits that `origins` stand for, and the weight of each."""
+    listed = origins if isinstance(origins, Sequence) and not isinstance(origins, str) else [origins]
+    found = [_datasets(origin) for origin in listed]
+    if not (found and all(found)):
+        raise UsageError(
+            "A stream takes recipes, releases of recordings, or a suite with sites such as v0.3."
+        )
+    shares = [len(own) for own in found] if shares is None else shares
+    if np.shape(shares) != (len(found),) or not all(0 < share < np.inf for share in shares):
+        raise UsageError(f"shares needs a number above 0 for each of the {len(found)} listed, not {shares}.")
+    pairs = [(item, share / len(own)) for own, share in zip(found, shares, strict=True) for item in own]
+    pairs.sort(key=lambda pair: isinstance(pair[0], EMMADataset))
+    return [item for item, _ in pairs], np.array([weight for _, weight in pairs])
+
+
+def _datasets(origin: Origin) -> Sequence[DatasetRecipe | EMMADataset]:
+    files, suites = built_ins()
+    if isinstance(origin, str) and origin in suites:
+        return [recipe for recipe in map(load_recipe, suites[origin]) if recipe.rfgen.sites]
+    if not isinstance(origin, Release) and (
+        isinstance(origin, DatasetRecipe) or origin in files or not os.path.isdir(origin)
+    ):
+        require_versions_named([origin])
+        return [load_recipe(origin)]
+    release = Release.open(origin)
+    if any(entry.recipe for entry in release.manifest.datasets):
+        raise UsageError(f"{release.folder} was generated. Give the stream its recipes or its suite instead.")
+    if not (names := [name for name, split in release.splits if split is Split.TRAIN]):
+        raise UsageError(f"{release.folder} has only dev scenes. Import other captures with --unlabelled.")
+    return [EMMADataset(release, name, Split.TRAIN) for name in names]
 
 
 def _for_training(recipes: list[DatasetRecipe], left_out: set[str]) -> tuple[list[DatasetRecipe], list[str]]:
