@@ -209,6 +209,11 @@ recipes = click.argument(
 )
 tasks = repeatable("--task", "tasks", type=TASK, metavar="TASK", help="Only this task.")
 tracks = repeatable("--track", "tracks", type=TRACK, metavar=None, help="Only this track.")
+pretrained_on = repeatable(
+    "--pretrained-on",
+    metavar="SOURCE",
+    help="What the model saw: generator, a name from the catalogue, free text, or nothing.",
+)
 seed = _from_env("seed", type=WHOLE_NUMBER, default=0, metavar="N", help="The seed of the heads.")
 real = repeatable(
     "--real", type=PATH, metavar="DATA", help="An imported counterpart, for the sim-to-real gap."
@@ -262,7 +267,7 @@ def _with_source(command: Command) -> Command:
     def run(backbone: str, checkpoint: Path | None, **arguments: Any) -> Any:
         garbage.collect_as_usual()
         names = ("weights", "untrained", "rank_layer", "options", "input", "device", "nondeterministic")
-        settings = {name: arguments.pop(name) for name in names}
+        settings = {name: arguments.pop(name) for name in (*names, "pretrained_on") if name in arguments}
         source = backbones.BackboneSource(backbone, str(checkpoint) if checkpoint else None, **settings)
         return command(backbone=source, **arguments)
 

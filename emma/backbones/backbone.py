@@ -32,6 +32,7 @@ from emma.schemas.backbone import (
     FOLDER_SCHEME,
     BackboneIdentity,
 )
+from emma.schemas.pretraining import GENERATOR, NOTHING, declare
 from emma.schemas.privacy import public_options
 
 CUBLAS_VARIABLE, CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG", ":4096:8"
@@ -80,7 +81,7 @@ class Backbone:
         self.options = spec.options if spec else {}
         self._checkpoint = self.spec.checkpoint if self.spec else None
         self._modules, revision = self.walk().modules, revision_of(model)
-        with self._in_evaluation_mode():
+        with self._in_evaluation_mode(), _undeclared(model):
             walk = self.walk()
             parts = (BaselineWalk(model, revision, self._checkpoint) if revision else walk).parts
         if spec:
@@ -109,6 +110,11 @@ class Backbone:
         outside = outside_state(opened, walk.texts)
         self.runtime = hash_json([walk.runtime, walk.parts, self.options, checkpoint, outside])
         seen_kinds = _declared_sites(model, name)
+        saw_generator = bool(getattr(model, "pretrained_on_generator", False) or seen_kinds)
+        sources = declare(getattr(model, "pretrained_on", None), generator=saw_generator)
+        if revision and spec and ":" not in name and not spec.checkpoint:
+            sources = sources or [NOTHING]  # Only here is a baseline known to be as it ships.
+        sources = declare(spec and spec.pretrained_on, sources)
         self.identity = BackboneIdentity(
             name=name if self.pinned and self.pinned.commit else Path(name).name,
             commit=self.pinned.commit if self.pinned else None,
@@ -121,8 +127,9 @@ class Backbone:
             checkpoint_hash=checkpoint,
             weights=spec.weights if spec else None,
             untrained=list(spec.untrained) if spec else [],
-            pretrained_on_generator=bool(getattr(model, "pretrained_on_generator", False) or seen_kinds),
+            pretrained_on_generator=GENERATOR in (sources or ()),
             pretrained_on_sites=seen_kinds,
+            pretrained_on=sources,
         )
         self.known_fingerprints: dict[str, str] = {}
         """Those in other schemes than its own, once they have been asked for."""
@@ -173,7 +180,7 @@ class Backbone:
         if scheme == FINGERPRINT_SCHEME:
             return state
         if not self.pinned:  # That scheme knew no published models, and would hash their libraries' state.
-            with self._imports():
+            with self._imports(), _undeclared(self.model):
                 state = FirstSchemeWalk(self.model, self._factory, self._checkpoint).digest
         made: dict[str, Any] = {"options": self.options, "checkpoint": self._earlier_checkpoint_hash()}
         made |= {"layer": own.rank_layer} if own.rank_layer else {}
@@ -203,7 +210,7 @@ class Backbone:
 
     def walk(self) -> Walk:
         """Hash the code, weights and settings that the model holds now."""
-        with self._imports():
+        with self._imports(), _undeclared(self.model):
             return (PinnedWalk if self.pinned else Walk)(self.model, self._checkpoint)
 
     def outermost_modules(self) -> list[torch.nn.Module]:
@@ -246,6 +253,20 @@ class Backbone:
 def authors_name(name: str) -> str:
     """A name of a Walk as the model's author knows it."""
     return name.removeprefix("backbone.").removeprefix("state.")
+
+
+@contextmanager
+def _undeclared(model: Any) -> Iterator[None]:
+    """Run the block without the model's `pretrained_on`, which no fingerprint or cache key may hold."""
+    with ExitStack() as undo:
+        for owner in (model, *type(model).__mro__):
+            if "pretrained_on" in getattr(owner, "__dict__", ()):
+                put, remove = (
+                    (object.__setattr__, object.__delattr__) if owner is model else (setattr, delattr)
+                )
+                undo.callback(put, owner, "pretrained_on", vars(owner)["pretrained_on"])
+                remove(owner, "pretrained_on")
+        yield
 
 
 def _declared_sites(model: Any, name: str) -> list[str] | None:

@@ -31,6 +31,8 @@ class BackboneSource:
     """The settings of `--input`, such as `antennas` and `layout`, over any that the model declares."""
     untrained: tuple[str, ...] = ()
     """The parts of the model, such as `head` or `all`, whose weights are meant to get no value."""
+    pretrained_on: tuple[str, ...] = ()
+    """What the model was pretrained on, beside what it declares itself."""
 
     @property
     def hub(self) -> str | None:

@@ -14,6 +14,7 @@ from emma.leaderboard.ledger import salted_hash
 from emma.leaderboard.scorer import ScoredSubmission
 from emma.primitives import Split, Track
 from emma.schemas.board import UNRANKED, Hold, LeaderboardRow, LedgerEntry, Likeness
+from emma.schemas.pretraining import holds_seen
 from emma.scoring.bundles import Predictions
 
 MOST_LISTED = 50
@@ -134,12 +135,17 @@ def _is_equal(row: LeaderboardRow, likeness: Likeness, other: LeaderboardRow, tr
 def hold_back(postings: Sequence[Posting]) -> None:
     """After `mark_repeats`, fill in the rows' `label_matches`, and `held` overall and on each track.
 
-    A steward's replay shows where predictions came from, so it lifts every hold but that on a copy.
+    A steward's replay shows where predictions came from, so it lifts every hold but those on a copy and on a
+    seen task. Predictions that were seen in an earlier row stay so, unless that row is withdrawn.
     """
+    marks = {row.submission_id: row.seen for row, _, _ in postings if not row.withdrawn}
     lost = {row.submission_id for row, _, _ in postings if row.withdrawn or row.disputed_by}
     holders: dict[Hashable, list[LeaderboardRow]] = defaultdict(list)
     for row, _, likeness in postings:
         row.label_matches, row.held = likeness.label_matches if likeness else [], None
+        for task, origin in row.same_predictions.items():
+            if why := marks.get(origin, {}).get(task):
+                row.seen.setdefault(task, why)
         for track in (None, *row.tracks):
             if not (own := row.mean_on(track)):
                 continue
@@ -159,6 +165,9 @@ def hold_back(postings: Sequence[Posting]) -> None:
             if not hold:
                 for rows in sharing:
                     rows.append(row)
+        for track in (None, *row.tracks):
+            if row.mean_on(track) and holds_seen(row.seen, row.task_tracks, track):
+                row.place_on(track).held = "seen"
 
 
 def mark_same_backbones(rows: Iterable[tuple[LeaderboardRow, Iterable[str]]]) -> None:

@@ -8,8 +8,10 @@ from emma.errors import HoldoutAccessError, PolicyError, ScoreMismatchError
 from emma.leaderboard.submissions import Folders, Subject, SubmissionValidator, ValidationReport, load_bundles
 from emma.metrics import intervals
 from emma.primitives import Split
+from emma.recordings.catalog.declarations import seen_tasks
 from emma.schemas.base import Interval
 from emma.schemas.board import UNRANKED, LeaderboardRow, Scoring, TrackPlace
+from emma.schemas.pretraining import joined
 from emma.schemas.run import Submission
 from emma.schemas.scores import Scores
 from emma.scoring import breakdowns
@@ -117,6 +119,7 @@ class CheckedSubmission:
             backbone_fingerprint=backbone.fingerprint if backbone else None,
             pretrained_on_generator=submission.pretrained_on_generator
             or bool(backbone and backbone.pretrained_on_generator),
+            pretrained_on=joined(*(run.backbone.pretrained_on for run in submission.runs if run.backbone)),
             regime=submission.regime,
             input=backbone.input_text if backbone else None,
             untrained=backbone.untrained if backbone else [],
@@ -147,7 +150,9 @@ class ScoredSubmission(CheckedSubmission):
     @property
     def row(self) -> LeaderboardRow:
         """The leaderboard row, unrounded and unranked."""
-        return with_scores(super().row, self.scores)
+        row = with_scores(super().row, self.scores)
+        row.seen = seen_tasks(row.pretrained_on, self.submission.runs, self.scores.results)
+        return row
 
     def files(self) -> dict[str, bytes]:
         """The submission, its scores and their breakdowns, such as by SNR, by path within a board."""

@@ -271,9 +271,12 @@ def attest(replay: StrPath, *, board: StrPath, key: Key) -> tuple[ReplayLog, Led
             record = record.model_copy(update={"agrees": False, "problem": problem})
         name = state.steward_named(signer.public) or signer.name
         earlier = state.checks().get((record.subject_id, "attest", name))
-        if earlier and earlier[1].agrees == record.agrees:
+        memorized = [task for task in scoring.row.task_scores if task in record.memorized]
+        check = bodies.Check(
+            submission_id=record.subject_id, by=name, agrees=record.agrees, memorized=memorized
+        )
+        if earlier and (earlier[1].agrees, earlier[1].memorized) == (record.agrees, memorized):
             return record, earlier[0]
-        check = bodies.Check(submission_id=record.subject_id, by=name, agrees=record.agrees)
         files = {f"replays/{record.subject_id}/{short(state.entries[-1].hash)}.json": record.to_bytes()}
         return record, ledger.append(state, "attest", check, signer, files)
 

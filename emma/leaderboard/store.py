@@ -39,6 +39,7 @@ from emma.metrics import intervals
 from emma.primitives import Split
 from emma.schemas import board as bodies
 from emma.schemas.board import EntryKind, LeaderboardRow, LedgerEntry, Policy
+from emma.schemas.pretraining import GENERATOR, joined
 from emma.schemas.run import Regime, Submission
 from emma.schemas.scores import Scores, TaskResult
 from emma.scoring import breakdowns
@@ -242,7 +243,14 @@ class LeaderboardStore:
         if not (keys or row.complete):  # Before format 3, only the breakdowns named such an axis.
             named = {piece["task"] for piece in self.published_breakdowns(state, row.submission_id)}
             keys = {key.rpartition(".")[0]: key for key in named - row.task_scores.keys()}
-        for name in ("task_scores", "task_intervals", "sim_real_gaps", "missing_folds", "task_tracks"):
+        for name in (
+            "task_scores",
+            "task_intervals",
+            "sim_real_gaps",
+            "missing_folds",
+            "task_tracks",
+            "seen",
+        ):
             setattr(row, name, {keys.get(task, task): value for task, value in getattr(row, name).items()})
 
     def rows(
@@ -263,11 +271,16 @@ class LeaderboardStore:
             if scoring.row.rounded and state.secret and (scores := self.published_scores(state, name)):
                 rows[name] = with_scores(rows[name], scores)
         self._derive_tracks(state, rows)
+        for _, body in state.records:
+            if isinstance(body, bodies.Check):
+                rows[body.submission_id].seen.update(dict.fromkeys(body.memorized, "memorized"))
         for name, (_, scoring) in state.scorings.items():
             row = rows[name]
             if not row.complete:
                 row.ood_avg = row.ood_avg_interval = None
             self._key_by_axis(state, row, scoring)
+            row.pretrained_on = joined(row.pretrained_on, generator=bool(row.pretrained_on_generator))
+            row.pretrained_on_generator = GENERATOR in row.pretrained_on if row.pretrained_on else None
             row.operator = row.submitter in state.policy.operators
             row.attempts, row.withdrawn = attempts[name_key(row.submitter)], state.withdrawals.get(name)
             row.rescored_by, row.replayed_by, row.disputed_by, row.steward_notes = [], [], [], []

@@ -1,9 +1,10 @@
 """How a row's place and notes read, alike in every table and page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from emma.primitives import Split, Track
 from emma.schemas.board import Hold, LeaderboardRow, TrackPlace
+from emma.schemas.pretraining import Seen
 from emma.schemas.scores import has_own_tracks, track_title
 
 _MOST_SPELT_OUT = 8
@@ -11,6 +12,11 @@ _HOLDS: dict[Hold, str] = {
     "copy": "no rank, since an earlier row holds it",
     "returned": "no rank without a replay, since a row with these predictions is withdrawn or disputed",
     "labels": "no rank without a replay, since the labels could have been copied",
+    "seen": "no rank, since the model saw one of the tasks",
+}
+_SEEN: dict[Seen, str] = {
+    "declared": "seen, as declared",
+    "memorized": "seen, since the labels were memorized",
 }
 
 
@@ -46,26 +52,35 @@ def partial_text(row: LeaderboardRow) -> str:
     return f"partial: {', '.join(lacks)}"
 
 
+def pretraining_text(sources: Sequence[str] | None) -> str:
+    return f"pretrained on {', '.join(sources)}" if sources else "pretraining not stated"
+
+
+def seen_notes(seen: Mapping[str, Seen]) -> list[str]:
+    """Which tasks were seen, in a note for each reason."""
+    tasks = {text: [task for task in seen if seen[task] == why] for why, text in _SEEN.items()}
+    return [f"{text}: {', '.join(own)}" for text, own in tasks.items() if own]
+
+
 def cautions(row: LeaderboardRow, track: Track | None = None) -> list[str]:
     """What to know before setting `row` beside others, overall or on a `track` that it completes."""
     applies = {
-        "pretrained on generator": row.pretrained_on_generator,
         "operator": row.operator,
         f"untrained: {', '.join(row.untrained)}": row.untrained,
         partial_text(row) if row.partial else "lacks a task": not track and (row.partial or not row.complete),
     }
-    return [note for note, holds in applies.items() if holds]
+    return [pretraining_text(row.pretrained_on), *(note for note, holds in applies.items() if holds)]
 
 
 def standing_notes(row: LeaderboardRow) -> list[str]:
-    """Where `row` matches the labels, and why it is held without a rank."""
-    notes = []
+    """Where `row` was seen or matches the labels, and why it is held without a rank."""
+    notes = seen_notes(row.seen)
     if row.label_matches:
         notes.append(f"matches the public labels on {', '.join(row.label_matches)}")
     if row.held:
         notes.append(_HOLDS[row.held])
     for track, place in row.tracks.items():
-        if place.held and place.held != row.held:
+        if place.held == "seen" or place.held not in (None, row.held):
             notes.append(f"{track_title(track)}: {_HOLDS[place.held]}")
     return notes
 

@@ -11,14 +11,15 @@ from emma.primitives import Split, Track
 from emma.schemas.backbone import FIRST_FINGERPRINT_SCHEME
 from emma.schemas.base import MAX_SEED, Identifier, Interval, Manifest, Model, ShortText, Text
 from emma.schemas.formats import Since
+from emma.schemas.pretraining import Seen
 from emma.schemas.run import Regime
 from emma.schemas.scores import IntervalMethod, TrackScore
 
 UNRANKED = 0
 DEFAULT_TITLE = "EMMA leaderboard"
 
-Hold = Literal["copy", "returned", "labels"]
-"""A row repeats a ranked row, has a withdrawn or disputed row's predictions, or looks like the labels."""
+Hold = Literal["copy", "returned", "labels", "seen"]
+"""A row repeats a ranked row or a lost one, looks like the labels, or has a task that its model saw."""
 
 EntryKind = Literal[
     "open",
@@ -68,7 +69,8 @@ class LeaderboardRow(Model):
     run_ids: list[str] = Field(default_factory=list)
     generators: list[str] = Field(default_factory=list)
     backbone_fingerprint: str | None = None
-    pretrained_on_generator: bool = False
+    pretrained_on_generator: bool | None = False
+    """In the rows that a board derives, None if `pretrained_on` is."""
     complete: bool = True
     """Whether every task of the release was scored, on every fold of its primary axis."""
     rounded: bool = False
@@ -117,6 +119,10 @@ class LeaderboardRow(Model):
     """By task key, its track. Empty in a ledger's rows from before format 4."""
     tracks: Annotated[dict[Track, TrackPlace], Since(4)] = {}
     """The tracks that the row completes."""
+    pretrained_on: Annotated[list[str] | None, Since(4)] = None
+    """What its runs and its submission declare; None if it is not stated."""
+    seen: Annotated[dict[str, Seen], Since(4)] = {}
+    """By task key, why the task counts as seen."""
 
     def mean_on(self, track: Track | None) -> TrackScore | None:
         """The mean that is ranked on `track`, or with None overall, if the row has it."""
@@ -309,6 +315,8 @@ class Check(Model):
     submission_id: str
     by: Text
     agrees: bool
+    memorized: Annotated[list[str], Since(4)] = []
+    """The tasks on which a replay found the train labels memorized."""
 
 
 class KeyChange(Model):

@@ -68,6 +68,8 @@ class TaskResult(Model):
     """The rule of its suite that the task failed, if that keeps it out of `ood_avg`."""
     track: Annotated[Track | None, Since(4)] = None
     """None in scores from before format 4."""
+    catalogue_name: Annotated[str | None, Since(4)] = None
+    """That of the task's dataset, if it is from the catalogue."""
 
     @property
     def is_coherent(self) -> bool:
@@ -137,7 +139,8 @@ class Scores(Manifest):
 
     def without_tracks(self) -> Self:
         """A copy as it was stored before format 4."""
-        results = {task: result.model_copy(update={"track": None}) for task, result in self.results.items()}
+        later = {"track": None, "catalogue_name": None}
+        results = {task: result.model_copy(update=later) for task, result in self.results.items()}
         return self.model_copy(update={"results": results, "tracks": {}})
 
     @property

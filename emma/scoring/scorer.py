@@ -168,6 +168,7 @@ def score(frame: ScoredScenes, predictions: Predictions, method: IntervalMethod 
         archive=capture.archive if capture else None,
         unranked=capture.unranked.get(task.id) if capture else None,
         track=track_of(frame.release, frame.plan),
+        catalogue_name=frame.plan.dataset_id if capture and capture.source else None,
     )
     return Scored(frame, result, estimate, min(sizes))
 

@@ -105,6 +105,7 @@ def _run_and_show(output: Path, as_json: bool, **arguments: Any) -> None:
 @click.command("eval", epilog=example("emma eval --data data --backbone classical -o run"))
 @options.data()
 @options.backbone()
+@options.pretrained_on
 @options.tasks
 @options.tracks
 @options.seed
@@ -180,6 +181,7 @@ def embed(data: Path, backbone: Any, output: Path, as_json: bool, **rest: Any) -
 @options.data("The public release, whose train split the heads are fitted on.")
 @click.option("--blind", type=options.PATH, metavar="BLIND", required=True, help="The steward's blind pack.")
 @options.backbone()
+@options.pretrained_on
 @options.tasks
 @options.tracks
 @options.seed

@@ -89,6 +89,8 @@ class RadioMLVGG10(nn.Module):
     `checkpoint` is the path of the makers' file. Raises ValueError without it, or for any other file.
     """
 
+    pretrained_on = ("radioml-2018",)
+
     def __init__(self, checkpoint: str | None = None) -> None:
         super().__init__()
         saved = _read(checkpoint)

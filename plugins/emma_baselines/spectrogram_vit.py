@@ -13,6 +13,8 @@ _RANGE_DB = 25
 class SpectrogramViT(nn.Module):
     """Red is power. Green and blue are the coherence between neighbouring antennas, so direction shows."""
 
+    pretrained_on = ("images",)
+
     def __init__(self, model: str = "facebook/dinov2-small") -> None:
         super().__init__()
         from emma.backbones.published.libraries import library
