@@ -13,7 +13,6 @@ from emma.errors import DeclarationError
 from emma.recordings.catalog import archives
 from emma.recordings.catalog.dataset import Dataset, Task
 
-"""The entry points by which other packages add modules like those of `archives`."""
 SUITES = {"air-1": ["ism-signals", "ism-protocols", "ble-angles", "wifi-activity", "ft8-snr", "uwb-path"]}
 
 

@@ -139,9 +139,9 @@ def _tasks(dataset: Dataset, hold_out: Sequence[str]) -> IndexTasks:
         )
         for task in dataset.own_tasks
     }
-    return (
-        declared_tasks(declared, hold_out) if declared else index_tasks(dataset.task_names, (), (), hold_out)
-    )
+    if declared:
+        return declared_tasks(declared, hold_out)
+    return index_tasks(dataset.task_names, (), (), hold_out)
 
 
 def _write(

@@ -111,7 +111,8 @@ def each_file(cut: Cutter, adapter: str, **tuning: Any) -> Callable[[Request], R
                 sides[side].append(Span(stretch, place * step, (place + 1) * step, labels))
             for part, (side, spans) in enumerate(sides.items()):
                 # Some of the makers' paths name people, so a scene is filed under its file's number.
-                names, filed, suffix = dict(side), f"{dataset.name}/{number}", f"-{part}" if part else ""
+                names, filed = dict(side), f"{dataset.name}/{number}"
+                suffix = f"-{part}" if part else ""
                 yield Recording(source, spans, names, Split(names["split"]), path=filed, part=suffix)
 
     def read(request: Request) -> Reading:

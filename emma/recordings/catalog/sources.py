@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -83,8 +83,9 @@ class Supplied:
         """Those of the dataset's files that `path` is or holds."""
         if path.is_file():
             return [path] if any(map(path.match, self.names)) or self._is_copy(path) else []
-        found = _below(path, self.names)
-        return list(filter(self._is_copy, _below(path, ["*"]))) if self.copies and not found else found
+        if (found := _below(path, self.names)) or not self.copies:
+            return found
+        return [file for file in _below(path, ["*"]) if self._is_copy(file)]
 
     def _is_copy(self, file: Path) -> bool:
         return any(fnmatchcase(file.name.lower(), pattern) for pattern in self.copies)
@@ -116,11 +117,9 @@ def pinned_files(
 
 
 def _checked(source: Git | Url, hashes: Mapping[str, str], copy: Path) -> Path:
-    mend = (
-        f"Check out commit {source.commit[:7]} of {source.name}"
-        if isinstance(source, Git)
-        else "Get it again"
-    )
+    mend = "Get it again"
+    if isinstance(source, Git):
+        mend = f"Check out commit {source.commit[:7]} of {source.name}"
     way_out = f"{mend}, or leave out --from to download it."
     for name, digest in hashes.items():
         if not (copy / name).is_file():
@@ -133,9 +132,8 @@ def _checked(source: Git | Url, hashes: Mapping[str, str], copy: Path) -> Path:
 def _downloaded(source: Git | Url, hashes: Mapping[str, str], progress: Progress) -> Path:
     import pooch
 
-    folder = (
-        cache_root() / "catalog" / source.name / (source.commit if isinstance(source, Git) else source.sha256)
-    )
+    version = source.commit if isinstance(source, Git) else source.sha256
+    folder = cache_root() / "catalog" / source.name / version
     way_out = f"Run the command again, or give a copy of {source.address} with --from."
     urls = {name: source.url_of(name) for name in hashes}
     store = pooch.Pooch(folder, "", hashes, urls, retry_if_failed=RETRIES)
@@ -150,12 +148,7 @@ def _downloaded(source: Git | Url, hashes: Mapping[str, str], progress: Progress
             cause = "its SHA-256 differs, so it was discarded"
             raise IntegrityError(f"{urls[name]} is not the pinned file: {cause}. {way_out}") from error
 
-    threads = ThreadPoolExecutor(AT_ONCE)
-    try:
-        with progress(f"Fetching {source.name}", len(hashes)) as advance:
-            for done in as_completed([threads.submit(fetch, name) for name in hashes]):
-                done.result()
-                advance(1)
-    finally:
-        threads.shutdown(cancel_futures=True)
+    with progress(f"Fetching {source.name}", len(hashes)) as advance, ThreadPoolExecutor(AT_ONCE) as threads:
+        for _ in threads.map(fetch, hashes):
+            advance(1)
     return folder

@@ -3,25 +3,23 @@
 Each set of devices has one that uses FSK. A scene is kept if it is at least 6 dB above its file's noise.
 """
 
-from pathlib import Path
-
 import numpy as np
 
 from emma.hashing import hash_file
 from emma.recordings.catalog.dataset import Dataset, Reading, Request
-from emma.recordings.catalog.sources import Git, Row
+from emma.recordings.catalog.sources import Git
 from emma.recordings.formats.source import Source, interleaved
 from emma.recordings.windows import Recording, labelled
 
 
-def _capture(path: Path, row: Row) -> Recording:
-    stretch = interleaved(path, 0, np.dtype("u1"), 1, path.stat().st_size // 2)
-    source = Source("raw", str(path), [hash_file(path)], 1, np.dtype("u1"), [stretch], sample_rate_hz=250e3)
-    return Recording(source, labelled(source, {"modulation": row["modulation"]}), row, path=row["path"])
-
-
 def _read(request: Request) -> Reading:
-    return Reading([_capture(path, row) for path, (row,) in request.files.items()])
+    recordings, dtype = [], np.dtype("u1")
+    for path, (row,) in request.files.items():
+        stretch = interleaved(path, 0, dtype, 1, path.stat().st_size // 2)
+        source = Source("raw", str(path), [hash_file(path)], 1, dtype, [stretch], sample_rate_hz=250e3)
+        spans = labelled(source, {"modulation": row["modulation"]})
+        recordings.append(Recording(source, spans, row, path=row["path"]))
+    return Reading(recordings)
 
 
 DATASET = Dataset(

@@ -12,7 +12,7 @@ from emma.hashing import hash_file
 from emma.metrics.base import Array
 from emma.recordings.catalog.dataset import Dataset, Reading, Request
 from emma.recordings.catalog.scenes import example_source
-from emma.recordings.catalog.sources import Git, Row
+from emma.recordings.catalog.sources import Git
 from emma.recordings.windows import Recording, labelled
 
 _WINDOW, _RESPONSES_PER_LINK = 1016, 40
@@ -27,13 +27,12 @@ def responses(path: Path) -> Array:
     return np.stack([np.loadtxt(texts[index].splitlines(), np.float32, delimiter=",").T for index in chosen])
 
 
-def _link(path: Path, row: Row) -> Recording:
-    source = example_source("decaranging", path, [hash_file(path)], responses(path))
-    return Recording(source, labelled(source, {"los_flag": row["los_flag"] == "true"}), row)
-
-
 def _read(request: Request) -> Reading:
-    return Reading([_link(path, row) for path, (row,) in request.files.items()])
+    recordings = []
+    for path, (row,) in request.files.items():
+        source = example_source("decaranging", path, [hash_file(path)], responses(path))
+        recordings.append(Recording(source, labelled(source, {"los_flag": row["los_flag"] == "true"}), row))
+    return Reading(recordings)
 
 
 DATASET = Dataset(
