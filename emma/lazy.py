@@ -13,15 +13,12 @@ def exports(package: str, **others: str) -> tuple[Callable[[str], Any], list[str
 
     `others` are further names, each with the module that provides it.
     """
-    source = ast.parse(Path(str(sys.modules[package].__file__)).read_bytes())
-    imports = [node for block in source.body if isinstance(block, ast.If) for node in block.body]
-    homes = {
-        item.name: str(node.module)
-        for node in imports
-        if isinstance(node, ast.ImportFrom)
-        for item in node.names
-    }
-    homes |= others
+    homes = dict(others)
+    for block in ast.parse(Path(str(sys.modules[package].__file__)).read_bytes()).body:
+        if isinstance(block, ast.If):
+            for node in block.body:
+                if isinstance(node, ast.ImportFrom):
+                    homes |= {item.name: str(node.module) for item in node.names}
 
     def load(name: str) -> Any:
         if name not in homes:

@@ -182,9 +182,8 @@ class Layout:
         for path in folder.rglob("*"):
             name = path.relative_to(folder).as_posix()
             is_staged = name == f"{STAGING}/{_LOCK}" or (name.startswith(f"{STAGING}/") and claim.exists())
-            if is_staged or path.name in DESKTOP_LITTER or (path.is_dir() and not path.is_symlink()):
-                continue
-            if name.startswith(f"{_SET_ASIDE}/"):
+            is_folder = path.is_dir() and not path.is_symlink()
+            if is_staged or is_folder or path.name in DESKTOP_LITTER or name.startswith(f"{_SET_ASIDE}/"):
                 continue
             if not (is_listed(name) or name in in_swap):
                 raise OutputError(

@@ -3,6 +3,7 @@
 Every job runs on one thread, so results never depend on how many workers there are.
 """
 
+import signal
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
@@ -47,8 +48,6 @@ def _on_one_thread(function: Callable[[Job], Result], job: Job) -> Result:
 
 
 def _start_worker() -> None:
-    import signal
-
     keep_heap()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
@@ -105,8 +104,9 @@ class Pool(ExitStack):
 
     def prepare(self, function: Callable[..., object]) -> None:
         """Have local workers start, and import what `function` needs, while this process does other work."""
-        for _ in range(self.jobs if self.jobs > 1 and not self.scheduler else 0):
-            self._start().submit(id, function)
+        if self.jobs > 1 and not self.scheduler:
+            for _ in range(self.jobs):
+                self._start().submit(id, function)
 
     def _start(self) -> Executor:
         if self._executor is None:

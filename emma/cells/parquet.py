@@ -181,10 +181,13 @@ def _value(stream: io.BytesIO, kind: int, depth: int) -> Any:
 
 def _chunk(about: dict[tuple[int, int], Any]) -> Chunk:
     start, dictionary = about[9, _I64], about.get((11, _I64), 0)
-    sizes = dictionary if 0 < dictionary < start else start, about[7, _I64], about[6, _I64], about[5, _I64]
-    if min(*sizes, about[4, _I32]) < 0:
+    if 0 < dictionary < start:
+        start = dictionary
+    codec, values, unpacked, packed = about[4, _I32], about[5, _I64], about[6, _I64], about[7, _I64]
+    if min(start, codec, values, unpacked, packed) < 0:
         raise _damaged()
-    return Chunk(*sizes, _CODECS[about[4, _I32]], any(code in _DELTA_TEXT for code in about[2, _LIST]))
+    is_delta = any(code in _DELTA_TEXT for code in about[2, _LIST])
+    return Chunk(start, packed, unpacked, values, _CODECS[codec], is_delta)
 
 
 def row_groups(data: bytes, columns: int) -> list[RowGroup]:
@@ -220,10 +223,9 @@ def check_pages(data: bytes, chunks: Iterable[Chunk], limit_bytes: int) -> int:
                 count = header[_DETAILS[kind], _STRUCT][1, _I32]
             except KeyError:
                 raise _damaged() from None
-            if (
-                min(unpacked, packed, count) < 0
-                or stream.seek(packed, io.SEEK_CUR) > chunk.start + chunk.packed
-            ):
+            if min(unpacked, packed, count) < 0:
+                raise _damaged()
+            if stream.seek(packed, io.SEEK_CUR) > chunk.start + chunk.packed:
                 raise _damaged()
             # An uncompressed page is taken at its stored size, whatever else it states.
             size += max(unpacked, packed)

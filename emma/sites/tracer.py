@@ -152,15 +152,12 @@ class Tracer:
         solver._candidate_generator = _once(solver._candidate_generator)
         solver._image_method = _once(solver._image_method)
         for band_hz in settings.bands_hz:
-            self._tune(band_hz)
+            try:
+                scene.frequency = band_hz
+            except ValueError as error:
+                raise SiteError(f"{error}. Leave out {band_hz / 1e9:g} GHz with --band.") from error
             yield solver(
                 scene, max_depth=settings.depth, samples_per_src=settings.rays,
                 max_num_paths_per_src=_MAX_CANDIDATES, refraction=settings.through_walls,
                 diffraction=settings.depth > 0, edge_diffraction=settings.depth > 0,
             )  # fmt: skip
-
-    def _tune(self, band_hz: float) -> None:
-        try:
-            self.scene.frequency = band_hz
-        except ValueError as error:
-            raise SiteError(f"{error}. Leave out {band_hz / 1e9:g} GHz with --band.") from error

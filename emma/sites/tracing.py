@@ -54,12 +54,13 @@ def trace_site(
     file needs. The site's `name` and `kind` default to the source's, and `settings` replace fields of its
     `TraceSettings`. On one platform, the same call gives the same pack.
     """
-    family = KINDS.get(str(source).lower().replace("-", "_"))
+    key = str(source).lower().replace("-", "_")
+    family = KINDS.get(key)
     if not family and not Path(source).is_file():
         raise SiteError(f"{source} is neither a scene file nor a kind of site. {suggest(source, KINDS)}")
     if not family and mast_m is None:
         raise UsageError(f"Say where the receiver stands in {source}, with --mast X,Y,Z in metres.")
-    own = str(source).lower().replace("-", "_") if family else Path(source).stem
+    own = key if family else Path(source).stem
     header = SiteHeader.build(
         name=name or f"{own}-{seed}",
         kind=kind or own,

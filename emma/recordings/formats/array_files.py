@@ -77,9 +77,11 @@ def _likely_axes(shape: tuple[int, ...]) -> list[str]:
     if shape.count(2) != 1 or not 2 <= len(shape) <= 4:
         return []
     sizes = [size for size in shape if size != 2]
-    orders = [_USUAL[len(sizes)], *([["scene", "sample"]] if len(sizes) == 2 else [])]
+    orders = [_USUAL[len(sizes)]]
+    if len(sizes) == 2:
+        orders.append(["scene", "sample"])
     if len(sizes) > 1 and sizes[-1] <= min(sizes[-2], MAX_ANTENNAS):
-        orders.append([*["scene"] * (len(sizes) - 2), "sample", "antenna"])
+        orders.append(["scene", "sample", "antenna"][-len(sizes) :])
     return [
         ",".join([*order[: shape.index(2)], "iq", *order[shape.index(2) :]])
         for order in orders
@@ -88,7 +90,7 @@ def _likely_axes(shape: tuple[int, ...]) -> list[str]:
 
 
 def _default_axes(path: Path, shape: tuple[int, ...], is_complex: bool, by_row: bool) -> list[str]:
-    if by_row and len(shape) == 3 - is_complex and (is_complex or shape[1:].count(2) == 1):
+    if by_row and len(shape) == (2 if is_complex else 3) and (is_complex or shape[1:].count(2) == 1):
         if shape[0] in shape[1:]:
             raise CaptureError(f"{path} has shape {shape}. Say with --axes which axis counts the scenes.")
         return ["scene", *("iq" if size == 2 and not is_complex else "sample" for size in shape[1:])]
@@ -109,7 +111,7 @@ def _default_axes(path: Path, shape: tuple[int, ...], is_complex: bool, by_row: 
 
 def _name_axes(path: Path, shape: tuple[int, ...], is_complex: bool, options: ReadOptions) -> list[str]:
     is_framed = any(axis in (options.axes or "").lower() for axis in ("frame", "bin"))
-    if not is_framed and len(shape) > 4 - is_complex:
+    if not is_framed and len(shape) > (3 if is_complex else 4):
         raise CaptureError(
             f"{path} has shape {shape}, but beside I and Q, EMMA reads at most three axes: scene, antenna "
             "and sample. Drop axes of length 1 with numpy.squeeze, or merge two with numpy.reshape, such "
@@ -175,15 +177,17 @@ def _counts_type(stored: StoredArray, fields: tuple[str, ...]) -> np.dtype[Any] 
         values = stored.fetch((*[slice(None)] * axis, slice(start, start + step)))
         for part in [values[name] for name in fields] or [values]:
             peak = max(peak, int(part.max(initial=0)), -1 - int(part.min(initial=0)))
-    return next(
-        (np.dtype(code) for code, bits in (("i2", 15), ("f4", 24), ("f8", 32)) if peak < 1 << bits), None
-    )
+    for code, bits in (("i2", 15), ("f4", 24), ("f8", 32)):
+        if peak < 1 << bits:
+            return np.dtype(code)
+    return None
 
 
 def array_source(path: Path, stored: StoredArray, options: ReadOptions) -> Source:
     """The recording in an array, along the axes that `options` names."""
     corner = stored.fetch((slice(0, 1),) * len(stored.shape))
-    fields = _field_order(path, corner.dtype.names) if len(corner.dtype.names or ()) == 2 else ()  # type: ignore[arg-type]
+    names = corner.dtype.names or ()
+    fields = _field_order(path, names) if len(names) == 2 else ()
     dtype = corner.dtype[0] if fields else corner.real.dtype
     if dtype.kind not in "iuf" or (fields and corner.dtype[1] != dtype):
         raise CaptureError(f"{path} holds {corner.dtype} values, not samples.")

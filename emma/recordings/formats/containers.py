@@ -63,7 +63,9 @@ def open_array(path: Path, wanted: str | None, scratch: Path) -> StoredArray:
 def _choose(path: Path, wanted: str | None, names: Iterable[str]) -> str:
     """The wanted name, or with None the only one. A member of a struct or group follows a slash or a dot."""
     names = list(names)
-    listed = ", ".join(names[:20]) + (" and more" if names[20:] else "") or "no array"
+    listed = ", ".join(names[:20]) or "no array"
+    if len(names) > 20:
+        listed += " and more"
     if wanted is None and len(names) == 1:
         return names[0]
     if wanted is None:
@@ -120,7 +122,7 @@ def _open_hdf5(path: Path, wanted: str | None) -> StoredArray:
         other_files, item = files_behind(file, name), file[name]
         shape, chunks, kind = item.shape[::order], item.chunks, item.attrs.get("MATLAB_class")
         if kind in (b"char", "char"):
-            return _in_memory(name, np.array([_from_utf16(row) for row in item[()].T]))
+            return _in_memory(name, _text_73(item))
         if kind in (b"cell", "cell"):
             cells = [_cell_73(item.file[reference]) for reference in item[()].T.flat]
             return _in_memory(name, _from_cells(path, name, cells).reshape(shape))
@@ -141,8 +143,8 @@ def _open_hdf5(path: Path, wanted: str | None) -> StoredArray:
     )
 
 
-def _from_utf16(codes: Array) -> str:
-    return codes.astype("<u2").tobytes().decode("utf-16-le")
+def _text_73(item: Any) -> Array:
+    return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in item[()].T])
 
 
 def _cell_73(item: Any) -> Array:
@@ -151,7 +153,7 @@ def _cell_73(item: Any) -> Array:
     if not hasattr(item, "shape"):  # A struct, which is no value.
         return np.empty(1, object)
     is_text = item.attrs.get("MATLAB_class") in (b"char", "char")
-    return np.array([_from_utf16(row) for row in item[()].T] if is_text else item[()])
+    return _text_73(item) if is_text else np.array(item[()])
 
 
 def _from_cells(path: Path, name: str, cells: list[Array]) -> Array:

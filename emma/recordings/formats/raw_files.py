@@ -46,14 +46,12 @@ def read_raw(path: Path, options: ReadOptions) -> list[Source]:
     dtype, size = component_type("ci16_le" if datatype == Q11 else datatype, path), path.stat().st_size
     check_bytes(path, path, 0, size, dtype, "the extension or --datatype")
     sizes = _sizes(path, options.axes or "sample,iq", size, dtype.itemsize, datatype)
-
     shape = tuple(sizes.values())
 
     def fetch(index: tuple[Any, ...]) -> Array:
         # Mapped anew each time, so that pages already read do not stay resident.
-        values = np.array(
-            (np.memmap(path, dtype, "r", shape=shape) if size else np.empty(shape, dtype))[index]
-        )
+        stored = np.memmap(path, dtype, "r", shape=shape) if size else np.empty(shape, dtype)
+        values = np.array(stored[index])
         return values / np.float32(2048) if datatype == Q11 else values
 
     along = replace(options, axes=",".join(sizes), by_row=False)

@@ -114,8 +114,7 @@ def _source(name: str, meta: Path, text: bytes, find: Callable[[Path], _Bytes | 
     from sigmf import SigMFFile
 
     content = json.loads(text)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         # The ORACLE set's converter saved the sigmf package's whole object, with the metadata inside.
         metadata = SigMFFile(metadata=content.get("_metadata", content), skip_checksum=True)
     about = metadata.get_global_info()
@@ -139,19 +138,20 @@ def _source(name: str, meta: Path, text: bytes, find: Callable[[Path], _Bytes | 
     annotations = []
     for fields in metadata.get_annotations():
         start = int(fields.get("core:sample_start", first_index)) - first_index
-        # Without a count, an annotation lasts to the end of its capture.
-        ends = (item.start + item.length for item in stretches if item.start + item.length > start)
-        count = fields.get("core:sample_count")
-        annotations.append(
-            Annotation(start, next(ends, start) if count is None else start + int(count), fields)
-        )
+        if (count := fields.get("core:sample_count")) is not None:
+            stop = start + int(count)
+        else:  # It lasts to the end of its capture.
+            ends = (item.start + item.length for item in stretches)
+            stop = next((end for end in ends if end > start), start)
+        annotations.append(Annotation(start, stop, fields))
     # Each capture of EMMA's own export is a scene, which has nothing to do with the one before.
     if not str(about.get("core:recorder")).startswith("EMMA "):
         stretches = _joined(captures, stretches)
     hashes = [_hash(name, data, about.get("core:sha512")), hash_bytes(text)]
     # The carrier belongs in a capture, but some writers state it once for the whole recording.
     rate_hz, carrier_hz = hertz(about.get("core:sample_rate")), hertz(about.get("core:frequency"))
-    source = Source("sigmf", name, hashes, num_rx, dtype, stretches, "", rate_hz, annotations, carrier_hz)
+    source = Source("sigmf", name, hashes, num_rx, dtype, stretches, annotations=annotations)
+    source = replace(source, sample_rate_hz=rate_hz, carrier_hz=carrier_hz)
     if "emma:frames" not in about:
         return source
     axes = FrameAxes.build(**about["emma:frames"])

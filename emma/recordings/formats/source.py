@@ -152,7 +152,8 @@ def interleaved(
 def parse_axes(text: str | None) -> dict[str, int | None]:
     """The axes in a text such as `sample,antenna=2,iq`, in order, with the sizes that it states."""
     axes: dict[str, int | None] = {}
-    for word in re.sub(r" ?= ?", "=", " ".join((text or "").lower().replace(",", " ").split())).split():
+    spaced = (text or "").lower().replace(",", " ")
+    for word in re.sub(r"\s*=\s*", "=", spaced).split():
         axis, is_sized, size = word.partition("=")
         if axis not in AXES:
             raise CaptureError(f"--axes: unknown axis '{axis}'. {suggest(axis, AXES)}")

@@ -9,7 +9,7 @@ import logging
 import re
 import struct
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -94,21 +94,19 @@ def read_wav(path: Path, options: ReadOptions) -> list[Source]:
     if len(chunks.data) > 1:
         samples, offset = _joined(path, chunks.data, options.scratch), 0
     layout = {"subtype": about.subtype, "channels": about.channels, "samplerate": about.samplerate}
-    endian = "BIG" if chunks.is_big_endian else "LITTLE"
+    layout["endian"] = "BIG" if chunks.is_big_endian else "LITTLE"
     num_rx, frame = about.channels // 2, about.channels * width
 
     def read(start: int, stop: int) -> Array:
         stored = np.fromfile(samples, np.uint8, (stop - start) * frame, offset=offset + start * frame)
         if len(stored) < (stop - start) * frame:
             raise CaptureError(f"{path} ends before its stated length.")
-        values = soundfile.read(io.BytesIO(stored.data), dtype=dtype, format="RAW", endian=endian, **layout)[
-            0
-        ]
+        values, _ = soundfile.read(io.BytesIO(stored.data), dtype=dtype, format="RAW", **layout)
         return values.T.reshape(num_rx, 2, -1)
 
     stretches = [Stretch(sum(size for _, size in chunks.data) // frame, read)]
-    tuning: dict[str, Any] = {"sample_rate_hz": about.samplerate, "carrier_hz": chunks.carrier_hz}
-    source = Source("wav", str(path), [hash_file(path)], num_rx, np.dtype(dtype), stretches, **tuning)
+    source = Source("wav", str(path), [hash_file(path)], num_rx, np.dtype(dtype), stretches)
+    source = replace(source, sample_rate_hz=about.samplerate, carrier_hz=chunks.carrier_hz)
     return [tuned_by_name(source, path)]
 
 
@@ -125,8 +123,9 @@ def _format(path: Path, chunks: _Chunks) -> Any:
     if code not in (1, 3, 0xFFFE):  # Integers, floats, or either of them under a longer name.
         raise CaptureError(f"{path} is compressed, with the WAV format code {code:#x}. {way_out}")
     if channels % 2:
+        noun = "channel" if channels == 1 else "channels"
         raise CaptureError(
-            f"{path} is not stereo, nor pairs of I and Q: it has {channels} channel{'s' * (channels > 1)}. "
+            f"{path} is not stereo, nor pairs of I and Q: it has {channels} {noun}. "
             "Record the baseband, with two channels for each antenna."
         )
     if (bits, frame) == (24, 4 * channels):
