@@ -269,6 +269,8 @@ class Submission(_Predictions):
     signature: Text | None = None
     links: Annotated[dict[ShortText, Text], Field(max_length=MAX_LINKS), Since(3)] = {}
     """Addresses by what they lead to, such as `paper`."""
+    pretrained_on: Annotated[list[ShortText] | None, Field(max_length=100), Since(4)] = None
+    """What its runs declare, with what was added at submission. None if it is not stated."""
 
     @property
     def content_hash(self) -> str:
