@@ -87,27 +87,22 @@ def needed_contexts(backbone: Backbone, dataset: EMMADataset) -> list[Context] |
     return [shared] * len(dataset) if shared.frames else None
 
 
-def _finite(layers: dict[str, torch.Tensor], scene: str) -> dict[str, Array]:
-    vectors = {name: vector.detach().cpu().numpy() for name, vector in layers.items()}
-    for name, vector in vectors.items():
-        if not np.isfinite(vector).all():
-            raise BackboneError(
-                f"{source_of(scene, name)} gave NaN or infinity. "
-                "Guard divisions and logarithms with a small constant."
-            )
-    return vectors
+def _arrays(layers: dict[str, torch.Tensor]) -> dict[str, Array]:
+    return {name: values.detach().cpu().numpy() for name, values in layers.items()}
 
 
 def _call(
     model: Any, wanted: Input | None, iq: torch.Tensor, context: Context, scenes: Sequence[str], batched: bool
-) -> list[dict[str, torch.Tensor]]:
+) -> list[dict[str, Array]]:
     first = scenes[0]
     if wanted:
-        return per_scene(adapted(model, wanted, iq, context, first, batched=batched), len(iq), first)
-    if not batched:
-        return [scene_vectors(call(model.encode, iq[0], context), first)]
-    outputs = per_scene(call(model.encode_batch, iq, context), len(iq), first)
-    return [scene_vectors(output, scene) for output, scene in zip(outputs, scenes, strict=True)]
+        layers = _arrays(adapted(model, wanted, iq, context, first, batched=batched))
+        return [{name: rows[index] for name, rows in layers.items()} for index in range(len(iq))]
+    if batched:
+        outputs = per_scene(call(model.encode_batch, iq, context), len(iq), first)
+    else:
+        outputs = [call(model.encode, iq[0], context)]
+    return [_arrays(scene_vectors(output, scene)) for output, scene in zip(outputs, scenes, strict=True)]
 
 
 def _outputs(backbone: Backbone, batch: Batch, batched: bool) -> list[dict[str, Array]]:
@@ -131,7 +126,7 @@ def _outputs(backbone: Backbone, batch: Batch, batched: bool) -> list[dict[str, 
         doing = f"encode_batch on the scenes from {scenes[0]}" if method else f"encode on scene {scenes[0]}"
         with users_code(doing, remedy):
             outputs = _call(model, wanted, own, told[members[0]], scenes, method is not None)
-        found |= dict(zip(members, map(_finite, outputs, scenes), strict=True))
+        found |= dict(zip(members, outputs, strict=True))
     return [found[index] for index in range(len(iq))]
 
 
@@ -140,7 +135,7 @@ def _grid(backbone: Backbone, batch: Batch, index: int, batched: bool) -> dict[s
     iq, scene, context = batch.iq[index], batch.scene_ids[index], batch.context_of(index)
     if callable(method := getattr(backbone.model, "encode_grid", None)):
         with users_code(f"encode_grid on scene {scene}", f"The input is float32 of shape {tuple(iq.shape)}."):
-            return _finite(grid_layers(call(method, iq.to(backbone.device), context), scene), scene)
+            return _arrays(grid_layers(call(method, iq.to(backbone.device), context), scene))
     pieces = slices(iq).split(_SLICES_PER_CALL)
     parts = [Batch(own, [scene] * len(own), [context] * len(own)) for own in pieces]
     rows, widths = encode_layers(backbone, parts[0], batched=batched)
@@ -184,20 +179,37 @@ def encode_layers(
             outputs = _outputs(backbone, batch, batched)
     widths = widths or _widths_of(outputs[0])
     for layers, scene in zip(outputs, batch.scene_ids, strict=True):
-        if list(layers) != list(widths):
+        _require_widths(layers, widths, scene)
+    rows = np.concatenate([np.array([layers[name] for layers in outputs]) for name in widths], axis=-1)
+    if not np.isfinite(rows).all():
+        for layers, scene in zip(outputs, batch.scene_ids, strict=True):
+            _require_finite(layers, scene)
+    return rows, widths
+
+
+def _require_widths(layers: dict[str, Array], widths: Widths, scene: str) -> None:
+    if list(layers) != list(widths):
+        raise BackboneError(
+            f"Scene {scene} gave the layers {', '.join(layers)} and others {', '.join(widths)}. "
+            "Return the same layers, in the same order, from encode and encode_batch."
+        )
+    for name, values in layers.items():
+        if values.shape[:-1] != (cells := getattr(widths, "cells", ())):
             raise BackboneError(
-                f"Scene {scene} gave the layers {', '.join(layers)} and others {', '.join(widths)}. "
-                "Return the same layers, in the same order, from encode and encode_batch."
+                f"Scene {scene} gave a grid of {values.shape[:-1]} and others {cells}. Keep to one size."
             )
-        for name, vector in layers.items():
-            if vector.shape[:-1] != (cells := getattr(widths, "cells", ())):
-                raise BackboneError(
-                    f"Scene {scene} gave a grid of {vector.shape[:-1]} and others {cells}. Keep to one size."
-                )
-            if vector.shape[-1] != widths[name]:
-                where = "" if name == UNNAMED else f" in layer {name}"
-                raise BackboneError(
-                    f"Scene {scene} gave {vector.shape[-1]} features{where} and others {widths[name]}. "
-                    "Pool to one width."
-                )
-    return np.stack([np.concatenate(list(layers.values()), axis=-1) for layers in outputs]), widths
+        if values.shape[-1] != widths[name]:
+            where = "" if name == UNNAMED else f" in layer {name}"
+            raise BackboneError(
+                f"Scene {scene} gave {values.shape[-1]} features{where} and others {widths[name]}. "
+                "Pool to one width."
+            )
+
+
+def _require_finite(layers: dict[str, Array], scene: str) -> None:
+    for name, values in layers.items():
+        if not np.isfinite(values).all():
+            raise BackboneError(
+                f"{source_of(scene, name)} gave NaN or infinity. "
+                "Guard divisions and logarithms with a small constant."
+            )

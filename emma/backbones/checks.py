@@ -21,6 +21,7 @@ from emma.backbones.calls import (
     split_layers,
 )
 from emma.backbones.guesses import refuse_guesses
+from emma.backbones.identity.fingerprint import WeightsWalk
 from emma.backbones.inputs.adapter import batch_method, described, input_hint
 from emma.backbones.inputs.layouts import Input
 from emma.backbones.loading import load_backbone
@@ -52,9 +53,14 @@ class _Precision(TorchFunctionMode):
         return result
 
 
+def weight_digests(backbone: Backbone) -> dict[str, str]:
+    """By name, as they are now. Call it within `backbone.frozen()`."""
+    return (backbone.walk() if backbone.pinned else WeightsWalk(backbone.model)).weights
+
+
 def require_same_weights(before: dict[str, str], backbone: Backbone, scene: str) -> dict[str, str]:
     """Fail if a weight has changed. Returns the digests by name, with any weights built on first use."""
-    after = backbone.walk().weights
+    after = weight_digests(backbone)
     for name, digest in before.items():
         if after.get(name, digest) != digest:
             raise BackboneError(
@@ -90,7 +96,7 @@ def run_checks(backbone: Backbone, batch: Batch) -> tuple[Array, Widths, dict[st
         sizes = np.concatenate([layer + layer.mean() for layer in layers], axis=-1)
         return np.abs(ours - theirs) > max(tolerance, least) * sizes
 
-    loaded = backbone.walk().weights
+    loaded = weight_digests(backbone)
     model, wanted = backbone.reader(batch.context_of(0))
     try:
         first, widths = run(forwards, False, None)

@@ -20,7 +20,7 @@ from emma.backbones import cache
 from emma.backbones.backbone import Backbone
 from emma.backbones.cache import Embeddings
 from emma.backbones.calls import Batch, Widths, encode_layers, ranked_layer
-from emma.backbones.checks import failing_twins, require_same_weights
+from emma.backbones.checks import failing_twins, require_same_weights, weight_digests
 from emma.backbones.features import GRID, UNNAMED
 from emma.backbones.trials import Cost, Trial, stored_contexts, treatment
 from emma.backbones.workers import Errand
@@ -71,9 +71,9 @@ class _Job:
     def run(self, backbone: Backbone, threads: int = 1) -> int:
         rows, done = [], 0
         with backbone.frozen(threads), ThreadPoolExecutor(1) as reader:
-            weights = backbone.walk().weights
             blocks = self._blocks()
             coming = reader.submit(next, blocks, None)
+            weights = weight_digests(backbone)
             while (block := coming.result()) is not None:
                 coming = reader.submit(next, blocks, None)
                 for iq in torch.from_numpy(block).split(self.batch_size):

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,16 @@ _FEWEST_SLICES, _SHORTEST_SLICE = 8, 64
 
 
 def has_context(method: object) -> bool:
+    # It is asked for every batch. The function is remembered, since the method would keep its model alive.
+    if inspect.ismethod(method) and inspect.isfunction(method.__func__):
+        return _function_has_context(method.__func__)
     try:
         return callable(method) and "context" in inspect.signature(method).parameters
     except ValueError:  # A method written in C, such as TorchScript's, has no signature.
         return False
+
+
+_function_has_context = lru_cache(maxsize=16)(has_context)
 
 
 def call(method: Callable[..., Any], iq: torch.Tensor, context: Context) -> Any:

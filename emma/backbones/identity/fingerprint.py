@@ -264,6 +264,17 @@ class Walk:
                 yield name, item
 
 
+class WeightsWalk(Walk):
+    """A walk for `weights` alone, which is made around every shard. It reads no source, and no file."""
+
+    def _start(self, model: object) -> None:
+        self.code.hashes_source = False
+        super()._start(model)
+
+    def _placeless(self, value: str | Path) -> str:
+        return ""
+
+
 class BaselineWalk(Walk):
     """The scheme `baseline-1`: a walk over a shipped `model`, in which its `revision` stands for its code.
 

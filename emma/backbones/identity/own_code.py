@@ -41,6 +41,7 @@ class OwnCode:
     def __init__(self, module_name: str, knows_pip_target: bool = True) -> None:
         self._package, self._knows_pip_target = module_name.partition(".")[0], knows_pip_target
         self._followed: set[str] = set()
+        self.hashes_source = True
         self.hashes: dict[Path, str] = {}
         self.libraries = {"numpy", "torch"}
 
@@ -51,7 +52,7 @@ class OwnCode:
         file = getattr(module, "__file__", None)
         if not self._is_own(name, file):
             return False
-        if file and Path(file).is_file():
+        if self.hashes_source and file and Path(file).is_file():
             self._add(Path(file), getattr(module, "__package__", "") or "")
         return True
 

@@ -47,7 +47,9 @@ def adapted(
     parts = groups.split(1) if has_context(method or encode) else [groups]
     results = []
     for part in parts:
-        grouped = iq[:, part].flatten(0, 1) if wanted.antennas else iq.clone()
+        grouped = iq[:, part].flatten(0, 1) if wanted.antennas else iq
+        if grouped is iq and wanted.layout != "frames":  # Frames are copied as they are made complex.
+            grouped = iq.clone()
         windows, own = wanted.windows(grouped, _of_group(context, part[0]))
         # A picture is as large as a whole scene's, however short its window.
         step = len(iq) * (1 if wanted.size else min(len(windows) // len(iq), _MOST_PIECES))
