@@ -26,7 +26,7 @@ from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.primitives import Split
 from emma.schemas.recipe import DatasetRecipe
-from emma.schemas.release import LABEL_PREFIX
+from emma.schemas.release import LABEL_PREFIX, DatasetEntry
 from emma.targets import TARGETS
 
 _RANKS = _WORKERS = 256
@@ -180,7 +180,7 @@ class SceneStream(IterableDataset[Any]):
         )
         self.kinds = kinds
         """The kinds of site that occur, which a model declares as its `pretrained_on_sites`."""
-        names = sorted({own.dataset_id for own in self._recorded})
+        names = sorted({_declared_name(own.entry) for own in self._recorded})
         self.sources = ["generator", *names] if self.recipes else names
         """What a model that trains on the stream declares as its `pretrained_on`."""
         entries = [blank_entry(recipe) for recipe in self.recipes]
@@ -382,6 +382,11 @@ def _datasets(origin: Origin) -> Sequence[DatasetRecipe | EMMADataset]:
     if not (names := [name for name, split in release.splits if split is Split.TRAIN]):
         raise UsageError(f"{release.folder} has only dev scenes. Import other captures with --unlabelled.")
     return [EMMADataset(release, name, Split.TRAIN) for name in names]
+
+
+def _declared_name(entry: DatasetEntry) -> str:
+    """An own import is marked as free text, or its name might be taken for one of the catalogue's."""
+    return entry.dataset_id if entry.capture and entry.capture.source else f"other: {entry.dataset_id}"
 
 
 def _for_training(recipes: list[DatasetRecipe], left_out: set[str]) -> tuple[list[DatasetRecipe], list[str]]:

@@ -67,7 +67,7 @@ def test_recorded_and_generated_scenes_share_a_batch_and_the_declaration():
     stream = SceneStream([Path("x/y").absolute(), recipe], shares=[3, 1], labels=True, context=True)
     iq, facts = next(iter(DataLoader(stream, 64)))
     is_recorded = iq[:, 0, 0, 0] == 7
-    assert 38 < is_recorded.sum() < 58 and stream.sources == ["generator", "roof"]
+    assert 38 < is_recorded.sum() < 58 and stream.sources == ["generator", "other: roof"]
     assert torch.equal(facts["aoa_deg"].isnan(), is_recorded)
     assert torch.equal(facts["sample_rate_hz"] == 1e6, is_recorded)
     assert torch.equal(facts["positions_wavelengths"].isnan().all(dim=(1, 2)), is_recorded)
