@@ -215,6 +215,7 @@ def _choose_axes(
     release: Release, tasks: list[str], protocol: str | Mapping[str, str | None] | None
 ) -> dict[str, str | None]:
     """The keys of the tasks to run, in order, each with its axis or None for its own."""
+    release.require_labels()
     plans = release.manifest.tasks
     own = {axis for plan in plans.values() for axis in plan.folds}
     if isinstance(protocol, Mapping):

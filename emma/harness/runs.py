@@ -12,6 +12,7 @@ from emma.datasets.release import Release
 from emma.errors import HoldoutAccessError, InvalidInputError
 from emma.files import StrPath, write_atomic
 from emma.hashing import hash_bytes, short
+from emma.recordings.catalog.declarations import as_catalogued
 from emma.schemas.backbone import BackboneIdentity
 from emma.schemas.release import DataReleaseManifest
 from emma.schemas.run import PROBES_FILE, BundleSet, RunManifest, bundle_hashes
@@ -82,6 +83,7 @@ def empty_run(release: Release, **fields: Any) -> Run:
 
 def frozen_run(frame: ScoredScenes, identity: BackboneIdentity, platform: dict[str, str], seed: int) -> Run:
     """The `empty_run` of a frozen backbone, on the release and split of `frame`."""
+    identity = identity.model_copy(update={"pretrained_on": as_catalogued(identity.pretrained_on)})
     options = "".join(f" {key}={value}" for key, value in sorted(identity.choices.items()))
     return empty_run(
         frame.release,
