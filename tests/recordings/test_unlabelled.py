@@ -66,7 +66,7 @@ def test_an_unlabelled_release_verifies_and_survives_an_export(captures):
     assert imported("back") == scenes(0, 1, 2, 3)
 
 
-@pytest.mark.parametrize("options", ["--task E-ID-AMC"])
+@pytest.mark.parametrize("options", ["", "--task E-ID-AMC"])
 def test_eval_says_why_it_has_nothing_to_score(captures, options):
     emma(IMPORT, captures)
     result = emma(f"eval --data pool --backbone classical {options} -o run", code=3)
