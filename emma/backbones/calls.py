@@ -118,7 +118,10 @@ def _outputs(backbone: Backbone, batch: Batch, batched: bool) -> list[dict[str, 
     calls: dict[object, list[int]] = {}
     is_told = has_context(method) or (wanted and wanted.sample_rate)
     for index, context in enumerate(told):
-        calls.setdefault((context if is_told else None) if method else index, []).append(index)
+        if method:
+            calls.setdefault(context if is_told else None, []).append(index)
+        else:
+            calls[index] = [index]
     found: dict[int, dict[str, Array]] = {}
     for members in calls.values():
         scenes = [batch.scene_ids[index] for index in members]

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,10 +18,10 @@ from emma import __version__
 from emma.backbones import cache
 from emma.backbones.backbone import Backbone
 from emma.backbones.cache import Embeddings
-from emma.backbones.calls import Batch, Widths, encode_layers, ranked_layer
+from emma.backbones.calls import Batch, Widths, encode_layers, needed_contexts, ranked_layer
 from emma.backbones.checks import failing_twins, require_same_weights, weight_digests
 from emma.backbones.features import GRID, UNNAMED
-from emma.backbones.trials import Cost, Trial, stored_contexts, treatment
+from emma.backbones.trials import Cost, Trial, treatment
 from emma.backbones.workers import Errand
 from emma.datasets.dataset import Context, EMMADataset
 from emma.datasets.shards import Shard
@@ -92,7 +91,7 @@ class _Job:
             yield np.concatenate([block, *more]) if more else block
 
 
-class Encoder:
+class Encoder(ExitStack):
     """Encodes each shard once. Use it in a `with` block.
 
     Shards are shared out on the pool where the backbone can be built again by name. Without `use_cache`, or
@@ -102,10 +101,10 @@ class Encoder:
     def __init__(
         self, backbone: Backbone, pool: Pool, use_cache: bool, batch_size: int, progress: Progress
     ) -> None:
+        super().__init__()
         self.backbone, self._pool, self._batch_size, self._progress = backbone, pool, batch_size, progress
         # An object cannot be built again elsewhere, so it runs here, on as many threads as there are jobs.
         self._threads = 1 if backbone.spec else pool.jobs
-        self._cleanup = ExitStack()
         self._trial_results: dict[tuple[Path, str, bool], tuple[str, Widths]] = {}
         self._announced: set[str] = set()
         self._done: dict[tuple[object, ...], list[Path]] = {}
@@ -123,13 +122,7 @@ class Encoder:
             self._folder = root / short(hash_json(key), 32)
             cache.label_folder(self._folder, about)
         else:
-            self._folder = self._cleanup.enter_context(cache.scratch_folder(about))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self._cleanup.close()
+            self._folder = self.enter_context(cache.scratch_folder(about))
 
     def encode(self, datasets: Sequence[EMMADataset]) -> None:
         """Check the backbone on each dataset, and encode the shards that are not stored."""
@@ -233,10 +226,11 @@ class Encoder:
     def _jobs(self, dataset: EMMADataset) -> list[_Job]:
         # What the model really does enters the key too, in case it reads something that no walk can see.
         behaviour, widths = self._digest_and_widths(dataset)
-        every_context = stored_contexts(self.backbone, dataset)
+        every_context = needed_contexts(self.backbone, dataset.members[0])
         if every_context and (words := treatment(self.backbone, dataset, every_context)):
+            if words != self.inputs.get(dataset.dataset_id):
+                log.info("%s: %s.", dataset.dataset_id, words)
             self.inputs[dataset.dataset_id] = words
-            log.info("%s: %s.", dataset.dataset_id, words)
         ids, hashes = (column.tolist() for column in dataset.stored_columns("scene_id", "iq_hash"))
         jobs, start = [], 0
         for shard in dataset.shards:

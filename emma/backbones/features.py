@@ -1,6 +1,7 @@
 """From whatever a model returns to one real vector, or one grid over time and frequency, for each layer."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -158,7 +159,7 @@ def slices(iq: torch.Tensor) -> torch.Tensor:
     """One scene as (slices, antennas, 2, length). They cover it evenly, with the least overlap."""
     samples = iq.shape[-1]
     length = min(SLICE_SAMPLES, max(samples // _FEWEST_SLICES, _SHORTEST_SLICE), samples)
-    count = -(-samples // length)
+    count = math.ceil(samples / length)
     starts = (number * (samples - length) // max(count - 1, 1) for number in range(count))
     return torch.stack([iq[..., start : start + length] for start in starts])
 

@@ -21,7 +21,7 @@ from emma.backbones.checks import first_batch, run_checks
 from emma.backbones.guesses import refuse_guesses
 from emma.backbones.inputs.layouts import FRAMES_RULE
 from emma.backbones.inputs.resampling import why_unchanged
-from emma.datasets.dataset import Context, EMMADataset
+from emma.datasets.dataset import Context, EMMADataset, open_data
 from emma.datasets.release import Release
 from emma.errors import BackboneError
 from emma.hashing import hash_parts
@@ -101,11 +101,6 @@ def measure_cost(backbone: Backbone, batch: Batch) -> Cost:
     )
 
 
-def stored_contexts(backbone: Backbone, dataset: EMMADataset) -> list[Context] | None:
-    """The context of every stored scene of the dataset's splits, if the backbone needs them."""
-    return needed_contexts(backbone, dataset.members[0])
-
-
 def treatment(backbone: Backbone, dataset: EMMADataset, told: Sequence[Context]) -> str:
     """In words, the rule by which frames reach the model, and which scenes are resampled."""
     wanted, facts = backbone.reader(told[0])[1], []
@@ -127,15 +122,15 @@ def treatment(backbone: Backbone, dataset: EMMADataset, told: Sequence[Context])
 class Trial:
     """The dataset to try a backbone on, in a form that can be sent to a worker."""
 
-    release: Release
+    release: Release | str
     dataset_id: str
     batch_size: int
     wants_grids: bool = False
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker opens the release itself."""
-        folder = str(self.release.folder.absolute())
-        return _reopened, (folder, self.dataset_id, self.batch_size, self.wants_grids)
+        folder = str(open_data(self.release).folder.absolute())
+        return Trial, (folder, self.dataset_id, self.batch_size, self.wants_grids)
 
     def behaviour(self, backbone: Backbone, threads: int, spots: bool) -> tuple[str, Widths]:
         """Check the backbone. Returns a hash of its output, with `spots` on spot checks too, and widths."""
@@ -164,7 +159,7 @@ class Trial:
 
     def _spot_checks(self, backbone: Backbone, dataset: EMMADataset, widths: Widths) -> Iterator[bytes]:
         """The embeddings of some scenes of every shard, and of one for every context."""
-        every_context = stored_contexts(backbone, dataset)
+        every_context = needed_contexts(backbone, dataset)
         rows, start = [], 0
         for shard in dataset.shards:
             count = min(1 if self.wants_grids else SPOT_CHECKS, shard.count)
@@ -180,7 +175,3 @@ class Trial:
             told = every_context and [every_context[row] for row in view.rows]
             batch = Batch(iq, view.scene_ids.tolist(), told, self.wants_grids, dataset.shares_head)
             yield encode_layers(backbone, batch, batched=True, widths=widths)[0].tobytes()
-
-
-def _reopened(folder: str, dataset_id: str, batch_size: int, wants_grids: bool) -> Trial:
-    return Trial(Release.open(folder), dataset_id, batch_size, wants_grids)

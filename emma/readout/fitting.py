@@ -39,11 +39,9 @@ def overrides_forward(head: FittableHead) -> bool:
 class ForeignHead(FittableHead):
     """Runs a built head on standardized features. The task's target type gives the loss and the decisions."""
 
-    def __init__(self, head: ReadoutHead, task: FittableTask, width: int) -> None:
+    def __init__(self, head: ReadoutHead, task: FittableTask) -> None:
         super().__init__(0)
         self.head, self._task, self.recipe, self.target_size = head, task, task.recipe, 1.0
-        self.register_buffer("mean", torch.zeros(width, dtype=DTYPE))
-        self.register_buffer("gain", torch.ones(width, dtype=DTYPE))
         self._dtype = next((parameter.dtype for parameter in head.parameters()), torch.float32)
 
     def build_decoder(self, width: int) -> None:
@@ -119,36 +117,40 @@ def fit_head(
                 built.build(_WidthOnly(len(examples)))
             _initialize(built, noise)
             return _fit(built, _prepare(built, examples, pool, in_span), units, noise)
-        head = ForeignHead(built, task, examples.inputs.shape[1])
+        head = ForeignHead(built, task)
         return _fit(head, _prepare(head, examples, pool), units, noise)
 
 
 def _fit(head: FittableHead, examples: Examples, units: Array | None, noise: FitRandomness) -> FittableHead:
-    trainer = _train_foreign if isinstance(head, ForeignHead) else _train
     codes = torch.from_numpy(unit_codes(units, len(examples)))
     recipe, settings = head.recipe, head.recipe.cross_validation
-    splits = []
-    if settings and isinstance(head, DenseHead):
-        splits = cross_splits(examples.targets, codes, noise, settings)
-    if splits:
-        assert settings and isinstance(head, DenseHead)
+    if (
+        settings
+        and isinstance(head, DenseHead)
+        and (splits := cross_splits(examples.targets, codes, noise, settings))
+    ):
         is_validated = len(codes[splits[0]].unique()) >= recipe.min_validation_units
         held = splits[0] & is_validated
-        trainer(head, examples.take(~held), examples.take(held), noise)
+        _train(head, examples.take(~held), examples.take(held), noise)
         blend_across(head, examples, codes, splits, settings, is_validated)
+        return head.requires_grad_(False)
+    held = one_split(examples.targets, codes, noise, recipe)
+    training, validation = examples.take(~held), examples.take(held)
+    if isinstance(head, ForeignHead):
+        _train_foreign(head, training, validation, noise)
     else:
-        held = one_split(examples.targets, codes, noise, recipe)
-        training, validation = examples.take(~held), examples.take(held)
-        trainer(head, training, validation, noise)
-        if isinstance(head, DenseHead):
-            blend(head, training, validation)
+        _train(head, training, validation, noise)
+    if isinstance(head, DenseHead):
+        blend(head, training, validation)
     return head.requires_grad_(False)
 
 
 def _initialize(head: FittableHead, noise: FitRandomness) -> None:
     tables = {id(module.weight) for module in head.modules() if isinstance(module, torch.nn.Embedding)}
     for parameter in head.parameters():
-        bound = 1 if id(parameter) in tables else 0 if parameter.ndim == 1 else parameter.shape[1] ** -0.5
+        bound = parameter.shape[1] ** -0.5 if parameter.ndim > 1 else 0
+        if id(parameter) in tables:
+            bound = 1
         parameter.data = (noise.uniform(*parameter.shape) * 2 - 1) * bound
 
 
@@ -214,11 +216,8 @@ def _train(head: FittableHead, training: Examples, validation: Examples, noise: 
         parameter.data = values
 
 
-def _train_foreign(
-    head: FittableHead, training: Examples, validation: Examples, noise: FitRandomness
-) -> None:
+def _train_foreign(head: ForeignHead, training: Examples, validation: Examples, noise: FitRandomness) -> None:
     """Such a head works in the label's own unit, which the recipe's step size knows nothing of."""
-    assert isinstance(head, ForeignHead)
     if not any(parameter.requires_grad for parameter in head.parameters()):
         return
     recipe, start, fits = head.recipe, copy.deepcopy(head.state_dict()), []

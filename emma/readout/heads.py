@@ -122,7 +122,7 @@ class FittableHead(ReadoutHead):
     def decide(self, inputs: Tensor, prompts: Tensor | None) -> Tensor:
         """Numbers in the label's unit, or class or word indices, from scaled `inputs` and any `prompts`."""
 
-    def prepare(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def prepare(self, targets: Tensor, /) -> tuple[Tensor, Tensor]:
         """Adapt to the training `targets`. Returns them as `loss` takes them, and each scene's weight."""
         return targets, torch.ones(len(targets), dtype=DTYPE)
 
@@ -177,13 +177,6 @@ class DenseHead(FittableHead):
 
 
 class _NumberHead(DenseHead):
-    @abstractmethod
-    def calibrate(self, values: Tensor, /) -> Tensor:
-        """Adapt to the training labels `values`, and return them on the scale of the raw outputs."""
-
-    def prepare(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return super().prepare(self.calibrate(targets))
-
     def raw_loss(self, raw: Tensor, targets: Tensor) -> Tensor:
         # A smooth absolute error: the metric rewards the median, which a squared error would miss.
         return ((raw - targets).square().sum(dim=-1) + self.recipe.huber_width**2).sqrt()
@@ -199,19 +192,16 @@ class AngularRegressionHead(_NumberHead):
         super().__init__(2, hidden_dim)
         self.centre_deg, self.spread_deg, self.is_circular = 0.0, 1.0, False
 
-    def calibrate(self, angles_deg: Tensor) -> Tensor:
-        """Adapt to the training `angles_deg`, and return them as targets of shape (scenes, 2).
-
-        These are (cos, sin) if an angle lies over 135 degrees from the mean, or else (scaled offset, 0).
-        """
+    def prepare(self, angles_deg: Tensor) -> tuple[Tensor, Tensor]:
+        """A target is (cos, sin) if an angle is over 135 degrees from the mean, or (scaled offset, 0)."""
         radians = angles_deg.deg2rad()
         self.centre_deg = round(float(torch.atan2(radians.sin().mean(), radians.cos().mean()).rad2deg()))
         offsets = (angles_deg - self.centre_deg + 180) % 360 - 180
         self.is_circular = bool(offsets.abs().max() > 135)
         self.spread_deg = float(offsets.square().mean().sqrt()) or 1.0
         if self.is_circular:
-            return torch.stack([radians.cos(), radians.sin()], dim=1)
-        return functional.pad(offsets[:, None] / self.spread_deg, (0, 1))
+            return super().prepare(torch.stack([radians.cos(), radians.sin()], dim=1))
+        return super().prepare(functional.pad(offsets[:, None] / self.spread_deg, (0, 1)))
 
     def decide(self, inputs: Tensor, prompts: Tensor | None) -> Tensor:
         first, second = self.raw(inputs).unbind(-1)
@@ -227,10 +217,10 @@ class RegressionHead(_NumberHead):
         super().__init__(outputs, hidden_dim)
         self.centre, self.spread = torch.zeros(outputs, dtype=DTYPE), 1.0
 
-    def calibrate(self, values: Tensor) -> Tensor:
+    def prepare(self, values: Tensor) -> tuple[Tensor, Tensor]:
         self.centre = values.median(dim=0).values
         self.spread = float((values - self.centre).square().mean().sqrt()) or 1.0
-        return (values - self.centre).reshape(len(values), -1) / self.spread
+        return super().prepare((values - self.centre).reshape(len(values), -1) / self.spread)
 
     def decide(self, inputs: Tensor, prompts: Tensor | None) -> Tensor:
         return (self.centre + self.spread * self.raw(inputs)).squeeze(-1)
@@ -361,9 +351,8 @@ class CaptionHead(FittableHead):
     def forward(self, representations: Tensor) -> Tensor:
         """Word logits along the greedy caption of `representations`, shape (..., max_words, vocab_size)."""
         logits = self._generate(self.scale(representations).reshape(-1, representations.shape[-1]))
-        return logits[..., : self.vocab_size].reshape(
-            *representations.shape[:-1], self.recipe.max_words, self.vocab_size
-        )
+        words = logits[..., : self.vocab_size]
+        return words.reshape(*representations.shape[:-1], *words.shape[1:])
 
 
 class QAHead(FittableHead):

@@ -1,8 +1,9 @@
 """The one way in which anything is fitted on embeddings: by a task's own head, or by a probe."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -77,7 +78,7 @@ def _ridge(features: Array, values: Array, weights: Array) -> Callable[[Array], 
     level = np.average(values, axis=0, weights=weights)
     centred = (values - level) * np.sqrt(weights)[:, None]
     shrinkage = 1 / (squares[:, None] + RIDGE_PENALTIES)
-    moments, judged = rotated.T @ centred, slice(None, None, -(-values.shape[1] // _JUDGED_OUTPUTS))
+    moments, judged = rotated.T @ centred, slice(None, None, math.ceil(values.shape[1] / _JUDGED_OUTPUTS))
     slopes = shrinkage[:, :, None] * moments[:, None, judged]
     fitted = np.tensordot(rotated, slopes, 1)
     fitted -= centred[:, None, judged]
@@ -209,7 +210,13 @@ class Readout:
             return self._detector(features, targets, units, seed)
         vectors = _vectors(features)
         pool = vectors if scaled_by is None else _vectors(scaled_by)
-        return self._on_vectors(vectors, targets, units, seed, prompts, pool)
+        if probe := self._probe:
+            return self._probed(probe, vectors, targets, prompts, pool)
+        head = fit_head(self.task, Examples.of(vectors, targets, prompts), units, seed, scaled_by=pool)
+        return Predictor(
+            lambda queries, asked: head.predict(_vectors(queries), asked),
+            head if isinstance(head, ClassificationHead) else None,
+        )
 
     @property
     def _probe(self) -> ProbeHead | None:
@@ -220,50 +227,30 @@ class Readout:
             return NeighbourProbe()
         return RidgeProbe() if self.task.recipe.is_closed_form else None
 
-    def _on_vectors(
-        self,
-        features: Array,
-        targets: Array,
-        units: Array | None,
-        seed: int,
-        prompts: Array | None,
-        pool: Array,
-    ) -> Predictor:
-        if probe := self._probe:
-            return self._probed(probe, features, targets, prompts, pool)
-        head = fit_head(self.task, Examples.of(features, targets, prompts), units, seed, scaled_by=pool)
-        return Predictor(
-            lambda queries, asked: head.predict(_vectors(queries), asked),
-            head if isinstance(head, ClassificationHead) else None,
-        )
-
     def _detector(self, grids: Grids, boxes: Array, units: Array | None, seed: int) -> Predictor:
         tiling = Tiling.of(grids, self.task.size)
-        by_token = replace(self, task=self.task.changed(token_cells=tiling.cells))
+        by_token = self.task.changed(token_cells=tiling.cells)
 
         def fit(tokens: Array, cover: Array, owners: Array) -> Decide:
-            return by_token._on_vectors(tokens, cover, owners, seed, None, tokens).predict
+            if probe := self._probe:
+                return self._probed(probe, tokens, cover, None, tokens).predict
+            return fit_head(by_token, Examples.of(tokens, cover), owners, seed).predict
 
         most_tokens = _PROBED_TOKENS if self._probe else _TOKENS
         detect = fit_detector(grids, boxes, units, tiling, fit, most_tokens, seed)
         return Predictor(lambda queries, _: detect(queries))
-
-    @property
-    def _probe_sigmas(self) -> float:
-        """Where a probe clips. A feature that hardly varies in training could otherwise be of any size."""
-        recipe = self.task.recipe
-        if self.head == "recipe" and (self.task.spec.withholds_classes or not recipe.clips_ridge):
-            return np.inf  # Their scores are frozen, and a far scene is just what novelty looks for.
-        return recipe.clip_sigmas
 
     def _probed(
         self, probe: ProbeHead, features: Array, targets: Array, prompts: Array | None, pool: Array
     ) -> Predictor:
         mean, spread = pool.mean(axis=0), pool.std(axis=0)
         spread[spread <= 1e-6 * np.abs(mean) + 1e-30] = np.inf
+        # A feature that hardly varies in training could be of any size, if it were not clipped.
+        sigmas = self.task.recipe.clip_sigmas
+        if self.head == "recipe" and (self.task.spec.withholds_classes or not self.task.recipe.clips_ridge):
+            sigmas = np.inf  # Their scores are frozen, and a far scene is just what novelty looks for.
 
         def standardized(vectors: Array, asked: Array | None) -> ProbeScenes:
-            sigmas = self._probe_sigmas
             return ProbeScenes(((vectors - mean) / spread).clip(-sigmas, sigmas), asked)
 
         def decide(queries: Grids, asked: Array | None) -> Array:

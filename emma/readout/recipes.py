@@ -42,51 +42,51 @@ class ShortFit:
 class FittingRecipe:
     """A release names its recipe, and its scores hold under that one.
 
-    Change a setting only under a new name.
+    The defaults are those of `heads-1`. Change a setting only under a new name.
     """
 
     name: str
-    dense: HeadSettings
+    dense: HeadSettings = HeadSettings(hidden_dim=256, epochs=25, min_steps=250)
     """For the heads of classes, numbers and beams."""
-    captions: HeadSettings
-    answers: HeadSettings
-    clip_sigmas: float
+    captions: HeadSettings = HeadSettings(hidden_dim=512, epochs=10, min_steps=600)
+    answers: HeadSettings = HeadSettings(hidden_dim=512, epochs=15, min_steps=600)
+    clip_sigmas: float = 6.0
     """Standardized features are clipped at this many standard deviations."""
-    validation_share: float
+    validation_share: float = 0.12
     """Of the training scenes or recordings, set aside to choose the best step and linear model."""
-    min_validation_units: int
+    min_validation_units: int = 20
     """If that share comes to fewer scenes or recordings than this, none are set aside."""
-    batch: int
+    batch: int = 128
     """The most scenes in one step."""
-    learning_rate: float
-    warm_up_share: float
+    learning_rate: float = 4e-3
+    warm_up_share: float = 0.05
     """The share of the steps in which the rate rises to `learning_rate`. It then falls in a straight line."""
-    weight_decay: float
-    betas: tuple[float, float]
-    epsilon: float
+    weight_decay: float = 0.3
+    betas: tuple[float, float] = (0.9, 0.999)
+    epsilon: float = 1e-6
     """AdamW's, as are `weight_decay` and `betas`."""
-    dropout: float
-    input_noise: float
+    dropout: float = 0.2
+    input_noise: float = 0.1
     """The noise added to the features in training, in standard deviations of each."""
-    checkpoints: int
+    checkpoints: int = 10
     """About how many times in a fit the validation loss is measured."""
-    huber_width: float
+    huber_width: float = 0.1
     """Where the absolute error of a number is rounded off, as a share of the labels' spread."""
-    penalties: tuple[float, ...]
+    penalties: tuple[float, ...] = (1e3, 1e1, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6)
     """Of the ridge and discriminant models, strongest first."""
-    logistic_penalties: tuple[float, ...]
-    logistic_steps: int
+    logistic_penalties: tuple[float, ...] = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
+    logistic_steps: int = 20
     """Gradient steps at each of `logistic_penalties`."""
-    blends: tuple[float, ...]
+    blends: tuple[float, ...] = (0.0, 0.25, 0.5, 0.75, 1.0)
     """The shares of the network that are tried against the best linear model."""
-    fallback_penalty: float
-    fallback_blend: float
+    fallback_penalty: float = 1e-2
+    fallback_blend: float = 0.5
     """With `fallback_penalty`, what is used where too few scenes are left to validate on."""
-    decoder_width: int
+    decoder_width: int = 48
     """The size of a text head's state for the sentence or the question."""
-    views: int
+    views: int = 8
     """How many sets of word logits a text head derives from a scene, and then chooses among."""
-    max_words: int
+    max_words: int = 48
     """The longest caption that a head writes, in words and punctuation marks."""
     cross_validation: CrossValidation | None = None
     """None chooses the linear model on the network's validation scenes, and never gives way to a constant."""
@@ -108,35 +108,7 @@ class FittingRecipe:
         return replace(self, batch=short.batch, captions=short.captions, answers=short.answers)
 
 
-HEADS_1 = FittingRecipe(
-    name="heads-1",
-    dense=HeadSettings(hidden_dim=256, epochs=25, min_steps=250),
-    captions=HeadSettings(hidden_dim=512, epochs=10, min_steps=600),
-    answers=HeadSettings(hidden_dim=512, epochs=15, min_steps=600),
-    clip_sigmas=6.0,
-    validation_share=0.12,
-    min_validation_units=20,
-    batch=128,
-    learning_rate=4e-3,
-    warm_up_share=0.05,
-    weight_decay=0.3,
-    betas=(0.9, 0.999),
-    epsilon=1e-6,
-    dropout=0.2,
-    input_noise=0.1,
-    checkpoints=10,
-    huber_width=0.1,
-    penalties=(1e3, 1e1, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6),
-    logistic_penalties=(1e-1, 1e-2, 1e-3, 1e-4, 1e-5),
-    logistic_steps=20,
-    blends=(0.0, 0.25, 0.5, 0.75, 1.0),
-    fallback_penalty=1e-2,
-    fallback_blend=0.5,
-    decoder_width=48,
-    views=8,
-    max_words=48,
-)
-
+HEADS_1 = FittingRecipe("heads-1")
 HEADS_2 = replace(
     HEADS_1,
     name="heads-2",

@@ -1,5 +1,6 @@
 """Detection as a question put to each token of a grid: how much does each family cover of its cells?"""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -47,7 +48,7 @@ class Tiling:
 
     @property
     def _sides(self) -> tuple[int, int]:
-        return -(-CELLS // self.tokens[0]), -(-CELLS // self.tokens[1])
+        return math.ceil(CELLS / self.tokens[0]), math.ceil(CELLS / self.tokens[1])
 
     @property
     def cells(self) -> int:

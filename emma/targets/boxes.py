@@ -38,7 +38,7 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e30
 
 
-def box_fault(box: Any, optional: str) -> str | None:
+def _box_fault(box: Any, optional: str) -> str | None:
     """What is wrong with one box, as in "has its edges swapped". It may have the number `optional`."""
     if not isinstance(box, dict) or not {"family", *EDGES} <= box.keys() <= {"family", *EDGES, optional}:
         return f"does not have just the keys family, {', '.join(EDGES)} and perhaps {optional}"
@@ -59,16 +59,10 @@ def _list_fault(boxes: Any, optional: str, most: int) -> str | None:
         return "not a JSON list of boxes"
     if len(boxes) > most:
         return f"a list of more than the limit of {most:,} boxes"
-    faults = ((number, box_fault(box, optional)) for number, box in enumerate(boxes, 1))
-    return next((f"a list whose box {number} {fault}" for number, fault in faults if fault), None)
-
-
-def label_fault(boxes: Any) -> str | None:
-    """Why `boxes` cannot be a scene's label, as in "not a JSON list of boxes"."""
-    fault = _list_fault(boxes, "snr_db", MAX_TRUE_BOXES)
-    if not fault and any(box["family"] == ANY_FAMILY for box in boxes):
-        return f"a list with the family '{ANY_FAMILY}', which only a prediction may name"
-    return fault
+    for number, box in enumerate(boxes, 1):
+        if fault := _box_fault(box, optional):
+            return f"a list whose box {number} {fault}"
+    return None
 
 
 def _respelled(box: Any, classes: Names) -> Any:
@@ -98,7 +92,10 @@ class BoxTarget(Target):
     output = "a logit for each cell of a token and each of {} families"
 
     def stored(self, name: str, value: Any) -> Any:
-        if fault := label_fault(value):
+        fault = _list_fault(value, "snr_db", MAX_TRUE_BOXES)
+        if not fault and any(box["family"] == ANY_FAMILY for box in value):
+            fault = f"a list with the family '{ANY_FAMILY}', which only a prediction may name"
+        if fault:
             raise RecipeMismatchError(f"The label {name} is {fault}.")
         return canonical_json(value).decode()
 
@@ -108,8 +105,7 @@ class BoxTarget(Target):
     def shown(self, cell: Any) -> Any:
         return json_list(cell)
 
-    def parsed(self, cell: Any) -> Any:
-        return json_list(cell)
+    parsed = shown
 
     def tallies(self, task: BoundTask, cells: Array, references: Array) -> Iterator[Row]:
         metric = MeanIoU()

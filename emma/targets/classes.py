@@ -13,15 +13,7 @@ from emma.errors import CaptureError, PredictionSchemaError
 from emma.metrics.base import Array, as_array
 from emma.metrics.classification import BalancedAccuracy, TopOneAccuracy, as_list, decide
 from emma.primitives import Pillar
-from emma.targets.base import (
-    BoundTask,
-    Learner,
-    ProbeScenes,
-    Row,
-    Target,
-    known_class,
-    padded_codes,
-)
+from emma.targets.base import BoundTask, Learner, ProbeScenes, Row, Target, known_class, padded_codes
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -99,9 +99,7 @@ class TextTarget(_Words):
 
     def targets(self, task: BoundTask, references: Array) -> Array:
         """Shape (scenes, references, words), with room for the end mark."""
-        scenes = [
-            _sentences(cell if isinstance(cell, str) else json.dumps(as_list(cell))) for cell in references
-        ]
+        scenes = [_sentences(cell) for cell in _as_json(references)]
         width = 1 + max(len(words) for sentences in scenes for words in sentences)
         count = min(map(len, scenes))
         rows = [words for sentences in scenes for words in sentences[:count]]

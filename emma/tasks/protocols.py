@@ -124,10 +124,9 @@ class LeaveClassesOut(OODProtocol):
         return np.where(self._is_new(references, fold), references, KNOWN)
 
     def split(self, dataset: "EMMADataset", held_out_value: str) -> tuple["EMMADataset", "EMMADataset"]:
-        is_unseen = self._is_new(dataset.labels(self._label), held_out_value) | (
-            self.groups(dataset) == POOLED
-        )
-        return dataset.select(~is_unseen), dataset.select(self.scored(dataset, held_out_value))
+        is_new = self._is_new(dataset.labels(self._label), held_out_value)
+        is_fitted = ~is_new & (self.groups(dataset) != POOLED)
+        return dataset.select(is_fitted), dataset.select(self.scored(dataset, held_out_value))
 
 
 def axis_named(name: str, own: Collection[str] = ()) -> str:

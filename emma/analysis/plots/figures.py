@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from matplotlib import font_manager, ticker
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -151,8 +152,8 @@ def draw_panels(panels: Sequence[Panel], x_axis: XAxis) -> Figure:
             _draw_curve(axes, points, looks[label], x_axis.detached)
         _draw_x_axis(axes, x_axis, ticks, is_narrow=columns > 1)
         axes.tick_params(labelbottom=not is_slanted or index >= len(panels) - columns)
-        for text in axes.get_xticklabels() if is_slanted else ():
-            text.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
+        if is_slanted:
+            setp(axes.get_xticklabels(), rotation=45, horizontalalignment="right", rotation_mode="anchor")
         axes.grid(axis="y")
         axes.margins(x=0.07, y=0.12)
         axes.yaxis.set_major_locator(ticker.MaxNLocator(7 - columns, steps=[1, 2, 5, 10], min_n_ticks=3))

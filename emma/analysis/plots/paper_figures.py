@@ -102,12 +102,11 @@ def _label(model: Model, task: str) -> str:
 
 def _scores_at(model: Model, x: float | None) -> list[Point]:
     """The ranked scores of `model` at `x`, or with None as levels across the panels."""
-    return [
-        Point(
-            task, model.label if x is None else _label(model, task), x, own.score, own.interval, own.shortfall
-        )
-        for task, own in model.results.items()
-    ]
+    points = []
+    for task, own in model.results.items():
+        curve = model.label if x is None else _label(model, task)
+        points.append(Point(task, curve, x, own.score, bar=own.interval, note=own.shortfall))
+    return points
 
 
 def _probes(models: Results, chosen: Selection) -> tuple[dict[Model, list[ProbeResult]], str]:
@@ -189,10 +188,8 @@ def _layer_figure(models: Results, chosen: Selection) -> Figure:
     ticks = {float(x): name.removeprefix(stem) if is_named else str(x) for x, name in enumerate(longest, 1)}
     points = {}
     for model, own in probes.items():
-        rows, order = (
-            [r for r in own if r.shots == shots and r.task in tasks],
-            longest if is_named else model.layers,
-        )
+        rows = [row for row in own if row.shots == shots and row.task in tasks]
+        order = longest if is_named else model.layers
         if len(model.layers) == 1:
             points[model] = _probe_points(models, _at_layer(model, *model.layers), [(None, r) for r in rows])
         else:

@@ -36,9 +36,8 @@ def plot_scene(scene: InspectedScene, path: Path) -> None:
     elif boxes := _boxes_of(scene):
         figure.set_figheight(0.6 + 3.6 * len(boxes))
         families = sorted({box["family"] for own in boxes.values() for box in own})
-        for axes, (title, own) in zip(
-            figure.subplots(len(boxes), squeeze=False).flat, boxes.items(), strict=True
-        ):
+        for number, (title, own) in enumerate(boxes.items(), 1):
+            axes = figure.add_subplot(len(boxes), 1, number)
             _spectrogram(axes, signal, rate_hz, "gray")
             _boxes(axes, title, own, families)
     else:
@@ -48,10 +47,9 @@ def plot_scene(scene: InspectedScene, path: Path) -> None:
         angles_deg = [e["aoa_deg"] for e in emitters if e.get("aoa_deg") is not None]
         _angles(right, covariance, scene.scenes.entry.array, angles_deg)
     facts = [f"{name} {value}" for name, value in scene.labels.items() if len(str(value)) < 40]
-    facts += [
-        scene.manifest.channel,
-        *([] if scene.manifest.snr_db is None else [f"SNR {scene.manifest.snr_db:g} dB"]),
-    ]
+    facts.append(scene.manifest.channel)
+    if scene.manifest.snr_db is not None:
+        facts.append(f"SNR {scene.manifest.snr_db:g} dB")
     figure.suptitle(printable(f"{scene.manifest.scene_id}:  {',  '.join(facts)}"), parse_math=False)
     save_figure(figure, path)
 
@@ -79,9 +77,8 @@ def _bin_axis(axes: Axes, about: FrameAxes) -> Array:
         return ends
     name, unit = _BIN_UNITS[about.bin_kind]
     if about.subcarriers:  # A log leaves some out, so each tick names its own row.
-        frequencies_hz = (
-            np.array(about.subcarriers) * about.bin_spacing / np.median(np.diff(about.subcarriers))
-        )
+        subcarriers = np.array(about.subcarriers)
+        frequencies_hz = subcarriers * about.bin_spacing / np.median(np.diff(subcarriers))
         rows = np.linspace(0, about.bins - 1, 7).astype(int)
         axes.set_yticks(rows, [EngFormatter(unit, places=1)(hz) for hz in frequencies_hz[rows]])
         axes.set_ylabel("frequency from the carrier")
@@ -103,12 +100,9 @@ def _levels(axes: Axes, values: Array, extent: Any, colours: str | None = None) 
 def _boxes_of(scene: InspectedScene) -> dict[str, list[dict[str, Any]]]:
     """The true boxes, and each run's, by the title of their panel."""
     entry = scene.scenes.entry
-    boxed = {
-        name: task.label
-        for name, task in entry.tasks.items()
-        if entry.label_type(task.label or "") == "boxes"
-    }
-    boxes = {f"True {label}": scene.labels[label] or [] for label in boxed.values() if label}
+    labels = {name: task.label for name, task in entry.tasks.items() if task.label}
+    boxed = {name: label for name, label in labels.items() if entry.label_type(label) == "boxes"}
+    boxes = {f"True {label}": scene.labels[label] or [] for label in boxed.values()}
     for run, said in scene.predictions.items():
         boxes |= {f"{key}, as {run} predicts": own for key, own in said.items() if task_of(key) in boxed}
     return boxes
@@ -117,10 +111,8 @@ def _boxes_of(scene: InspectedScene) -> dict[str, list[dict[str, Any]]]:
 def _boxes(axes: Axes, title: str, boxes: list[dict[str, Any]], families: list[str]) -> None:
     marks = {}
     for box in boxes:
-        corner, size = (
-            (box["start"], box["low"] + 0.5),
-            (box["stop"] - box["start"], box["high"] - box["low"]),
-        )
+        corner = box["start"], box["low"] + 0.5
+        size = box["stop"] - box["start"], box["high"] - box["low"]
         colour = _COLOURS[families.index(box["family"]) % len(_COLOURS)]
         marks[box["family"]] = axes.add_patch(
             Rectangle(corner, *size, fill=False, transform=axes.transAxes, edgecolor=colour, linewidth=1.5)

@@ -51,7 +51,7 @@ def _unwrapped_key(key: str) -> str:
 
 
 def _text(key: Any) -> str:
-    return key[:_MAX_KEY_LENGTH] if isinstance(key, str) else str(key) if isinstance(key, int) else "?"
+    return str(key)[:_MAX_KEY_LENGTH] if isinstance(key, str | int) else "?"
 
 
 def _attributes(value: Any) -> dict[Any, Any]:
@@ -118,7 +118,9 @@ class _Walk:
         own = _attributes(module)
         unsaved = own.get("_non_persistent_buffers_set")
         for group in map(own.get, ("_parameters", "_buffers", "_modules")):
-            for key, item in group.items() if isinstance(group, dict) else ():
+            if not isinstance(group, dict):
+                continue
+            for key, item in group.items():
                 name = self._counted(_text(prefix + _text(key)))
                 if isinstance(item, torch.Tensor) and not (isinstance(unsaved, set) and key in unsaved):
                     yield name, item
@@ -249,7 +251,9 @@ class Matcher:
             if keys and len(keys) == len(place.listed):
                 yield self._completed(place, "", dict(zip(keys, place.listed, strict=True)), frozenset())
                 break
-        for short in self._spellings if place.tensors else ():
+        if not place.tensors:
+            return
+        for short in self._spellings:
             dotless = {short[key].replace(".", ""): key for key in self._learned if "." in short[key]}
             groups: dict[str, Tensors] = {}
             for key, value in place.offered.items():

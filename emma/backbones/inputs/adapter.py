@@ -84,7 +84,7 @@ def described(wanted: Input, scene: torch.Tensor, context: Context) -> str:
     windows, _ = _first_windows(wanted, scene, context)
     count, piece = len(stretches(len(scene), wanted.antennas)) * len(windows), wanted.arranged(windows[:1])[0]
     kind = ", complex" if piece.is_complex() else ""
-    return f"{count} piece{'s' * (count > 1)} of {tuple(piece.shape)}{kind}"
+    return f"{count} {'pieces' if count > 1 else 'piece'} of {tuple(piece.shape)}{kind}"
 
 
 def first_output(model: Any, wanted: Input, scene: torch.Tensor, context: Context) -> Any:
