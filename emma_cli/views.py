@@ -45,20 +45,23 @@ def release_lines(release: "Release") -> list[str]:
 
 def show_run(run: "RunManifest", as_json: bool) -> None:
     """Print the scores of `run`, or its whole manifest if `as_json`. An unscored run gets one line."""
+    from emma.recordings.catalog.declarations import seen_tasks
+    from emma.schemas.pretraining import holds_seen
     from emma.schemas.scores import has_own_tracks, track_title
 
     if as_json or run.scores is None:
         tasks = ", ".join(run.prediction_bundle_hashes)
         show(run, as_json, f"{run.run_id}: predicted {tasks} on the holdout.")
         return
-    results = run.all_results
+    results, sources = run.all_results, run.backbone.sources if run.backbone else None
+    seen, tracks = seen_tasks(sources, [run], results), {key: own.track for key, own in results.items()}
     records = []
     for key, result in results.items():
         task, _, axis = key.rpartition(".")
         record = {
             "task": f"{task} by {axis.removeprefix('frequency_')}" if task in results else key,
             "metric": result.metric,
-            "score [95%]": with_interval(result.score, result.interval),
+            "score [95%]": with_interval(result.score, result.interval) + seen_mark(key in seen),
             "worst fold": f"{with_interval(result.folds[result.worst_fold], None)} {result.worst_fold}",
             "in-distribution": with_interval(result.in_distribution, None),
             "normalized": figure(result.normalized),
@@ -79,15 +82,26 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
         say(f"{name} over {len(by_seed)} head seeds: mean {mean}, standard deviation {spread:.3f}")
     if has_own_tracks(run.scores.tracks, run.scores.complete):
         for track, own in run.scores.tracks.items():
-            say(f"{track_title(track)} {with_interval(own.mean, own.interval)}")
+            mark = seen_mark(holds_seen(seen, tracks, track))
+            say(f"{track_title(track)} {with_interval(own.mean, own.interval)}{mark}")
+    overall = seen_mark(holds_seen(seen, tracks, None))
     units = " and ".join(sorted({result.interval_over for result in results.values()}))
     say(
-        f"{_average(run.scores)}   sim-to-real gap: {_gap(run.scores.sim_real_gap)}",
+        f"{_average(run.scores)}{overall}   sim-to-real gap: {_gap(run.scores.sim_real_gap)}",
         f"Intervals are over {run.split} {units}, with these heads. "
         f"Data made by {', '.join(run.generators)}.",
     )
     if run.scores.means:
         say("Means: " + ", ".join(f"{mean_title(name)} {figure(v)}" for name, v in run.scores.means.items()))
+    say(f"Pretrained on: {', '.join(sources) if sources else 'not stated. Declare it with --pretrained-on'}.")
+    for task, test in run.memorization.items():
+        if test.memorized:
+            say(
+                f"The model has memorized the train labels of {task}: the held-out groups' train scenes "
+                f"score {test.train:.3f}, and their dev scenes {test.dev:.3f} (p = {test.p:.2g})."
+            )
+    if seen:
+        say(f"The model has seen {', '.join(seen)}, so it gets no rank overall or on such a task's track.")
     if run.quick:
         say("Quick look, unranked: these scores compare only with those of other quick runs.")
 
@@ -117,6 +131,10 @@ def show_cost(run: "RunManifest") -> None:
     if run.seconds_per_scene:
         parts.append(f"{run.seconds_per_scene * 1e3:,.3g} ms per scene")
     log.info("The model takes %s.", ", ".join(parts))
+
+
+def seen_mark(is_seen: bool) -> str:
+    return " (seen)" if is_seen else ""
 
 
 def mean_title(name: str) -> str:
@@ -191,6 +209,7 @@ def task_cells(row: "LeaderboardRow", track: Track | None = None) -> dict[str, s
     return {
         task_column(task): with_interval(value, row.task_intervals.get(task), as_stored=row.rounded)
         + (" (partial)" if task in row.missing_folds else "")
+        + seen_mark(task in row.seen)
         for task, value in row.task_scores.items()
         if task in row.tasks_on(track)
     }

@@ -161,8 +161,9 @@ def _columns(side: Results) -> list[tuple[str, Results]]:
 
 def _agreement(task: str, ours: Results, real_task: str, theirs: Results, names: dict[str, str]) -> Agreement:
     pairs = {one.fingerprint: (one, other) for one, other in paired(ours, theirs)}
+    seen = [key for key, (one, other) in pairs.items() if one.has_seen(task) or other.has_seen(real_task)]
     scores = []
-    for key in (key for key in names if key in pairs):
+    for key in (key for key in names if key in pairs and key not in seen):
         one, other = pairs[key][0].results[task], pairs[key][1].results[real_task]
         score = PairedScore(
             backbone=names[key],
@@ -183,6 +184,8 @@ def _agreement(task: str, ours: Results, real_task: str, theirs: Results, names:
         tau, interval, p = kendall_tau(synthetic, real)
     if lacking := [name for key, name in names.items() if key not in pairs]:
         notes.append(f"no pair of scores for {', '.join(lacking)}")
+    if seen:
+        notes.append(f"left out as seen: {', '.join(names[str(key)] for key in seen)}")
     run = theirs[0].run
     return Agreement(
         task=task,

@@ -20,6 +20,7 @@ from emma.scoring.scorer import Estimate, Scored, average, covers_average, score
 
 LEVEL = 0.05
 """The chance of calling equal models different: in one row, or with a correction in any row of a table."""
+_PARTIAL = "mean of these tasks"
 Correction = Literal["holm", "none"]
 
 
@@ -72,6 +73,8 @@ class Comparison:
     """`difference.p` after the correction for all rows of the comparison."""
     seeds: tuple[Result | None, Result | None]
     """Each model's score over all its head seeds, where its runs hold that on the compared folds."""
+    seen: tuple[bool, bool]
+    """Whether each model saw the task, or one of the mean's."""
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -112,6 +115,13 @@ def _over_seeds(estimates: Sequence[Estimate]) -> Estimate:
 
 def _compare_pair(one: _Rescored, other: _Rescored) -> list[Comparison]:
     rows, our_tasks, their_tasks = [], [], []
+
+    def add(difference: Difference, seeds: tuple[Result | None, Result | None], names: list[str]) -> None:
+        seen = any(map(one.model.has_seen, names)), any(map(other.model.has_seen, names))
+        rows.append(
+            Comparison(one.model, other.model, difference, p_adjusted=difference.p, seeds=seeds, seen=seen)
+        )
+
     for key, bundle in one.seeds[0].items():
         match = other.seeds[0].get(key)
         if not match or match.frame.split is not bundle.frame.split:
@@ -130,7 +140,7 @@ def _compare_pair(one: _Rescored, other: _Rescored) -> list[Comparison]:
             over=result.interval_over,
         )
         seeds = one.stored(key, folds), other.stored(key, folds)
-        rows.append(Comparison(one.model, other.model, difference, p_adjusted=difference.p, seeds=seeds))
+        add(difference, seeds, [key])
     if not rows:
         raise InvalidInputError(
             f"{one.model.path} and {other.model.path} have no task, protocol, fold and split in common."
@@ -146,7 +156,7 @@ def _compare_pair(one: _Rescored, other: _Rescored) -> list[Comparison]:
             name, first, second, higher_is_better=True, over=rows[0].difference.over
         )
         seeds = lines[0].get(name), lines[1].get(name)
-        rows.append(Comparison(one.model, other.model, difference, p_adjusted=difference.p, seeds=seeds))
+        add(difference, seeds, [own[0].frame.key for own in our_tasks] if name == _PARTIAL else [name])
     return rows
 
 
@@ -157,7 +167,7 @@ def _means(scored: Sequence[Scored]) -> dict[str, Estimate]:
     if means and len({item.result.track for item in scored if item.is_averaged}) == 1:
         return {AVERAGE: means.popitem()[1]} if is_whole else means
     if (mean := average(scored)) and not any(item.result.missing_folds for item in scored):
-        means[AVERAGE if is_whole else "mean of these tasks"] = mean
+        means[AVERAGE if is_whole else _PARTIAL] = mean
     return means
 
 

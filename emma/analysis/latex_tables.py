@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from emma.analysis.results import Result, Results
+from emma.analysis.results import Model, Result, Results
 from emma.hashing import short
+from emma.leaderboard.wording import pretraining_text
+from emma.schemas.pretraining import GENERATOR
 from emma.text import as_latex
 
 PREAMBLE = r"% Written by EMMA. The preamble needs \usepackage{booktabs,graphicx}."
@@ -51,13 +53,14 @@ def _score_column(models: Results, task: str) -> tuple[str, list[str]]:
     def text(value: float) -> str:
         return f"{value / 10**power:z.{digits}f}"
 
-    rivals = [line.score for line in lines if not line.shortfall]
+    rivals = [own.score for m, own in models.columns[task].items() if not (own.shortfall or m.has_seen(task))]
     best = text(max(rivals, key=lines[0].normalize)) if len(rivals) > 1 else None
 
-    def cell(line: Result) -> str:
+    def cell(model: Model) -> str:
+        line = model.results[task]
         score = text(line.score)
-        if line.shortfall:
-            score += r"^{\dagger}"
+        if marks := (r"\dagger" if line.shortfall else "") + (r"\ddagger" if model.has_seen(task) else ""):
+            score += f"^{{{marks}}}"
         elif score == best:
             score = rf"\mathbf{{{score}}}"
         small = rf"\pm{text(_half_width(line))}" if line.interval else ""
@@ -69,7 +72,7 @@ def _score_column(models: Results, task: str) -> tuple[str, list[str]]:
     unit = [as_latex(words) for words in textwrap.wrap(details.metric if details else "normalized score", 14)]
     unit += [rf"($\times10^{{{power}}}$)"] if power else []
     heading = _heading(*title, *(rf"\scriptsize {words}" for words in unit))
-    return heading, [cell(model.results[task]) if task in model.results else _MISSING for model in models]
+    return heading, [cell(model) if task in model.results else _MISSING for model in models]
 
 
 def _cost_columns(models: Results) -> list[tuple[str, list[str]]]:
@@ -105,13 +108,21 @@ def _caption(models: Results, tasks: Sequence[str]) -> str:
         sentences.append("The best score on each task is bold, whether or not the intervals overlap.")
     if any(line.shortfall for line in lines):
         sentences.append(r"$\dagger$ marks a score on only some of the folds.")
-    if any(model.pretrained_on_generator for model in models):
+    if any(model.has_seen(task) for model in models for task in tasks):
+        sentences.append(
+            r"$\ddagger$ marks a task that the model saw, and a mean with one. Neither is ranked."
+        )
+    if any(GENERATOR in (model.pretrained_on or ()) for model in models):
         sentences.append(r"$\ast$ marks pretraining on EMMA's generator.")
+    for text, alike in models.by(lambda model: pretraining_text(model.pretrained_on)).items():
+        sentences.append(as_latex(f"{', '.join(model.name for model in alike)}: {text}."))
     return " ".join(sentences)
 
 
 def _table(models: Results, tasks: Sequence[str]) -> str:
-    names = [as_latex(m.name) + (r"$^{\ast}$" if m.pretrained_on_generator else "") for m in models]
+    names = [
+        as_latex(m.name) + (r"$^{\ast}$" if GENERATOR in (m.pretrained_on or ()) else "") for m in models
+    ]
     columns = [("Model", names), *(_score_column(models, task) for task in tasks), *_cost_columns(models)]
     body = tabulate(
         zip(*(cells for _, cells in columns), strict=True),

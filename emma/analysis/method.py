@@ -6,6 +6,7 @@ from emma.analysis.results import AVERAGE, Model
 from emma.hashing import short
 from emma.metrics import AUROC
 from emma.metrics.intervals import REPLICATES
+from emma.schemas.pretraining import GENERATOR, NOTHING
 from emma.schemas.release import POOLED
 from emma.text import printable
 
@@ -21,6 +22,25 @@ def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def _pretraining_sentences(model: Model) -> Iterator[str]:
+    sources, backbone = model.pretrained_on or [], model.run.backbone
+    if backbone and backbone.pretrained_on_sites:
+        kinds = _listed(backbone.pretrained_on_sites)
+        yield f"The model was pretrained on EMMA's generator, at sites of these kinds: {kinds}."
+    elif GENERATOR in sources:
+        yield "The model was pretrained on EMMA's generator, so it may have seen the held-out environments."
+    if not sources:
+        yield "What the model was pretrained on is not stated."
+    elif sources == [NOTHING]:
+        yield "The model was not pretrained."
+    elif others := [name for name in sources if name != GENERATOR]:
+        yield f"The model was {'also ' if GENERATOR in sources else ''}pretrained on {_listed(others)}."
+    if memorized := [task for task, why in model.seen.items() if why == "memorized"]:
+        yield f"EMMA's test found that it had memorized the train labels of {_listed(memorized)}."
+    if model.seen:
+        yield f"It counts as having seen {_listed(model.seen)}, and a mean with a seen task has no rank."
+
+
 def _setting_sentences(model: Model) -> Iterator[str]:
     run = model.run
     facts = [
@@ -34,11 +54,7 @@ def _setting_sentences(model: Model) -> Iterator[str]:
         f"{run.split} split of release {short(run.data_release_hash)}"
         + (f", made by {_listed(run.generators)}." if run.generators else ".")
     )
-    if run.backbone and run.backbone.pretrained_on_sites:
-        kinds = _listed(run.backbone.pretrained_on_sites)
-        yield f"The model was pretrained on EMMA's generator, at sites of these kinds: {kinds}."
-    elif model.pretrained_on_generator:
-        yield "The model was pretrained on EMMA's generator, so it may have seen the held-out environments."
+    yield from _pretraining_sentences(model)
     if run.regime != "frozen":
         how = "fine-tuned" if run.regime == "fine-tuned" else "trained from scratch"
         yield f"For each task and fold, the model was {how} outside EMMA, which scored its predictions."

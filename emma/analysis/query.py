@@ -10,8 +10,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from emma.analysis.results import AVERAGE, Record, ends
-from emma.analysis.sources import Source, by_axis, group_seeds, holds_bundles
+from emma.analysis.results import AVERAGE, Model, Record, Result, ends
+from emma.analysis.sources import Source, by_axis, group_seeds, holds_bundles, model_of
 from emma.datasets.release import Release
 from emma.datasets.shards import LABEL_PREFIX
 from emma.errors import InvalidInputError
@@ -21,7 +21,7 @@ from emma.leaderboard.store import LeaderboardStore
 from emma.primitives import Track
 from emma.schemas.release import USUAL_LABEL_TYPES
 from emma.schemas.run import RunManifest
-from emma.schemas.scores import TrackScore
+from emma.schemas.scores import TrackScore, track_title
 from emma.scoring import breakdowns
 from emma.scoring.bundles import MAX_FILE_BYTES, PREDICTION_PREFIX, Faults, read_bytes
 from emma.scoring.probe_table import read_probes
@@ -42,26 +42,26 @@ VIEWS = {
         "run_id VARCHAR, path VARCHAR, backbone VARCHAR, fingerprint VARCHAR, options VARCHAR, seed BIGINT, "
         "split VARCHAR, data_release_hash VARCHAR, ood_avg DOUBLE, low DOUBLE, high DOUBLE, "
         "sim_real_gap DOUBLE, partial_avg DOUBLE, regime VARCHAR, parameters BIGINT, flops_per_scene BIGINT, "
-        "seconds_per_scene DOUBLE, training_step BIGINT"
+        "seconds_per_scene DOUBLE, training_step BIGINT, pretrained_on VARCHAR[], seen VARCHAR[]"
     ),
     "scores": (
         "run_id VARCHAR, task VARCHAR, axis VARCHAR, metric VARCHAR, score DOUBLE, low DOUBLE, high DOUBLE, "
         "normalized DOUBLE, floor DOUBLE, in_distribution DOUBLE, ood_gap DOUBLE, real_score DOUBLE, "
-        "sim_real_gap DOUBLE, track VARCHAR"
+        "sim_real_gap DOUBLE, track VARCHAR, archive VARCHAR, seen BOOLEAN, memorized BOOLEAN"
     ),
     "tracks": (
         "run_id VARCHAR, board VARCHAR, submission_id VARCHAR, model VARCHAR, track VARCHAR, mean DOUBLE, "
-        "low DOUBLE, high DOUBLE, rank BIGINT, held VARCHAR"
+        "low DOUBLE, high DOUBLE, rank BIGINT, held VARCHAR, seen BOOLEAN"
     ),
     "seeds": (
         "run_ids VARCHAR[], backbone VARCHAR, task VARCHAR, seeds BIGINT, mean DOUBLE, sd DOUBLE, "
-        "track VARCHAR"
+        "track VARCHAR, archive VARCHAR, seen BOOLEAN"
     ),
     "probes": (
         "run_id VARCHAR, task VARCHAR, head VARCHAR, layer VARCHAR, shots BIGINT, repeat BIGINT, "
         "score DOUBLE, normalized DOUBLE"
     ),
-    "folds": "run_id VARCHAR, task VARCHAR, fold VARCHAR, score DOUBLE, track VARCHAR",
+    "folds": "run_id VARCHAR, task VARCHAR, fold VARCHAR, score DOUBLE, track VARCHAR, seen BOOLEAN",
     "predictions": (
         "run_id VARCHAR, task VARCHAR, scene_id VARCHAR, fold VARCHAR, prediction VARCHAR, value DOUBLE"
     ),
@@ -75,7 +75,8 @@ VIEWS = {
         "rescored_by VARCHAR[], replayed_by VARCHAR[], disputed_by VARCHAR[], submission_id VARCHAR, "
         "run_ids VARCHAR[], data_release_hash VARCHAR, regime VARCHAR, same_predictions VARCHAR[], "
         "same_backbone VARCHAR, steward_notes VARCHAR[], withdrawn VARCHAR, held VARCHAR, "
-        "label_matches VARCHAR[], untrained VARCHAR[]"
+        "label_matches VARCHAR[], untrained VARCHAR[], pretrained_on VARCHAR[], seen VARCHAR[], "
+        "memorized VARCHAR[]"
     ),
     "ledger": (
         'board VARCHAR, "index" BIGINT, kind VARCHAR, timestamp VARCHAR, signer VARCHAR, hash VARCHAR, '
@@ -116,8 +117,7 @@ def connect(paths: Sequence[StrPath]) -> duckdb.DuckDBPyConnection:
             _add_board(batches, folder)
         elif (folder / RunManifest.layout.manifest).exists() or holds_bundles(folder):
             source = Source.open(folder)
-            runs = [source.run] if isinstance(source.manifest, RunManifest) else source.manifest.runs
-            sources += [replace(source, run=run) for run in runs]
+            sources += [source] if source.is_run_folder else [replace(source, run=run) for run in source.runs]
         elif any((folder / name).exists() for name in ("release.json", "vault.json", "blind.json")):
             scenes.append(_scene_select(Release.open(folder)))
         else:
@@ -197,13 +197,15 @@ def _add_runs(batches: _Batches, sources: Sequence[Source]) -> None:
     runs, scores, probes, tracks = (list[Record]() for _ in range(4))
     for source in sources:
         assert source.run is not None
-        runs.append(_run_record(source.run, source.path))
+        runs.append(_run_record(model_of([source])))
         if source.is_run_folder or source.run.run_id not in once:
             once[source.run.run_id] = source.run, source
     for run_id, (run, source) in once.items():
         _add_predictions(batches, run, source)
-        scores += [line.record() | {"run_id": run_id} for line in source.results() if line.task != AVERAGE]
-        tracks += _track_records(run.scores.tracks if run.scores else {}, run_id=run_id, model=source.name)
+        model = model_of([source])
+        scores += [_score_record(model, line) for line in source.results() if line.task != AVERAGE]
+        means = _track_records(run.scores.tracks if run.scores else {}, run_id=run_id, model=source.name)
+        tracks += [own | {"seen": model.has_seen(track_title(own["track"]))} for own in means]
         if source.is_run_folder:
             batches.add("breakdowns", breakdowns.read(source.path), run_id=run_id)
             probes += [{"run_id": run_id} | vars(row) for row in read_probes(source.path)]
@@ -221,13 +223,20 @@ def _add_runs(batches: _Batches, sources: Sequence[Source]) -> None:
         batches.add_records(view, records)
 
 
+def _score_record(model: Model, line: Result) -> Record:
+    record = line.record() | {"run_id": model.run.run_id, "seen": model.has_seen(line.task)}
+    test = model.run.memorization.get(line.task.removesuffix(f".{record['axis']}"))
+    return record | {"memorized": test.memorized if test and not test.left_out else None}
+
+
 def _track_records(tracks: Mapping[Track, TrackScore], **owner: str) -> list[Record]:
     records = [owner | dict(own) | ends(own.interval) | {"track": track} for track, own in tracks.items()]
-    return [record | {"rank": record.get("rank") or None} for record in records]
+    return [own | {"rank": own.get("rank") or None, "seen": own.get("held") == "seen"} for own in records]
 
 
-def _run_record(run: RunManifest, path: Path) -> Record:
-    record = dict(run) | {"path": str(path), "backbone": None, "options": "{}"}
+def _run_record(model: Model) -> Record:
+    run, marks = model.run, {"pretrained_on": model.pretrained_on, "seen": list(model.seen)}
+    record = dict(run) | marks | {"path": str(model.path), "backbone": None, "options": "{}"}
     if backbone := run.backbone:
         options = json.dumps(backbone.options)
         record |= {"backbone": backbone.name, "fingerprint": backbone.fingerprint, "options": options}
@@ -245,6 +254,8 @@ def _add_board(batches: _Batches, folder: Path) -> None:
             "rank": row.rank or None,
             "same_predictions": sorted(set(row.same_predictions.values())),
             "task_scores": json.dumps(row.task_scores),
+            "seen": list(row.seen),
+            "memorized": [task for task, why in row.seen.items() if why == "memorized"],
         }
         rows.append(board | dict(row) | flat | ends(row.ood_avg_interval))
         tracks += _track_records(row.tracks, **board, submission_id=row.submission_id, model=row.model)

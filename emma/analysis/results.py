@@ -13,8 +13,9 @@ from emma.errors import InvalidInputError, UsageError, suggest
 from emma.primitives import Split, Track
 from emma.schemas.base import Interval
 from emma.schemas.board import LeaderboardRow
+from emma.schemas.pretraining import Seen, holds_seen
 from emma.schemas.run import Regime, RunManifest, Submission
-from emma.schemas.scores import TaskResult
+from emma.schemas.scores import TaskResult, track_title
 from emma.schemas.task import task_named
 from emma.scoring import breakdowns
 from emma.scoring.probe_table import ProbeResult, read_probes
@@ -152,7 +153,8 @@ class Model:
     """The mean on each track that the model completes, unless its release has only one."""
     fingerprint: str | None
     """What a backbone's results on different releases share."""
-    pretrained_on_generator: bool
+    pretrained_on: list[str] | None
+    seen: dict[str, Seen]
     runs: Sequence[RunManifest] = ()
     paths: Sequence[Path] = ()
     """Where each head seed's predictions are: a run's folder, bundles or a submission."""
@@ -192,6 +194,14 @@ class Model:
     @property
     def details(self) -> dict[str, TaskResult]:
         return {task: result.details for task, result in self.results.items() if result.details}
+
+    def has_seen(self, name: str) -> bool:
+        """Whether the task of that name is seen, or for the name of a mean one of its tasks."""
+        means = {AVERAGE: None} | {track_title(track): track for track in Track}
+        tracks = {task: own.track for task, own in self.details.items()}
+        if name not in means:
+            return name in self.seen
+        return holds_seen(self.seen, self.posting.row.task_tracks if self.posting else tracks, means[name])
 
     @property
     def _run_folders(self) -> list[Path]:
@@ -285,7 +295,9 @@ class Results(tuple[Model, ...]):
         for model in self:
             backbone = model.runs[0].backbone if model.runs else None
             own = {"run_ids": [run.run_id for run in model.runs], "backbone": backbone and backbone.name}
-            records += [own | result.record() for result in model.results.values()]
+            records += [
+                own | line.record() | {"seen": model.has_seen(task)} for task, line in model.results.items()
+            ]
         return records
 
     def real_and_synthetic(self) -> list[list[tuple[Model, Model]]]:
@@ -295,6 +307,7 @@ class Results(tuple[Model, ...]):
             for model in self
             if model.setting.regime == "frozen"
             and AVERAGE in model.results
+            and not model.has_seen(AVERAGE)
             and (not model.posting or model.posting.row.rank)
         )
         synthetic = [models for setting, models in placed.rankings.items() if not setting.is_real]

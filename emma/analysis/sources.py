@@ -28,8 +28,10 @@ from emma.leaderboard.store import LeaderboardStore
 from emma.leaderboard.submissions import load_bundles, manifest_faults
 from emma.metrics import METRICS
 from emma.primitives import Track
+from emma.recordings.catalog.declarations import seen_tasks
 from emma.schemas.board import LeaderboardRow
 from emma.schemas.built_in import built_in_spec
+from emma.schemas.pretraining import joined
 from emma.schemas.run import BundleSet, RunManifest, Submission, is_imported
 from emma.schemas.scores import has_own_tracks, track_title, up_to_perfect
 from emma.schemas.task import task_of
@@ -65,6 +67,18 @@ class Source:
     @property
     def is_run_folder(self) -> bool:
         return isinstance(self.manifest, RunManifest)
+
+    @property
+    def runs(self) -> Sequence[RunManifest]:
+        """As they are stored, where `run` joins them."""
+        return [self.manifest] if isinstance(self.manifest, RunManifest) else self.manifest.runs
+
+    @property
+    def pretrained_on(self) -> list[str] | None:
+        own = joined(*(run.backbone.sources for run in self.runs if run.backbone))
+        if isinstance(later := self.manifest, Submission):
+            return joined(own, later.pretrained_on, generator=later.pretrained_on_generator)
+        return own
 
     @property
     def name(self) -> str:
@@ -211,6 +225,8 @@ def model_of(seeds: Sequence[Source]) -> Model:
     lines = grouped((line for source in seeds for line in source.results()), lambda line: line.task)
     means = [own.scores.means for own in runs if own.scores and own.scores.means]
     tracks = grouped((pair for source in seeds for pair in source.track_means()), lambda pair: pair[0])
+    declared = joined(*(source.pretrained_on for source in seeds))
+    details = {task: own[0].details for task, own in lines.items() if own[0].details}
     return Model(
         name=seeds[0].name,
         setting=Setting(
@@ -226,7 +242,8 @@ def model_of(seeds: Sequence[Source]) -> Model:
         means={name: fmean(own[name] for own in means) for name in means[0]} if means else {},
         tracks={track: _over_seeds([line for _, line in own]) for track, own in tracks.items()},
         fingerprint=backbone.pairing_key if backbone else None,
-        pretrained_on_generator=bool(backbone and backbone.pretrained_on_generator),
+        pretrained_on=declared,
+        seen=seen_tasks(declared, (own for source in seeds for own in source.runs), details),
         runs=runs,
         paths=[source.path for source in seeds],
     )
@@ -299,7 +316,8 @@ def read_board(
                 for track, own in wording.shown_tracks(row).items()
             },
             fingerprint=row.backbone_fingerprint,
-            pretrained_on_generator=row.pretrained_on_generator,
+            pretrained_on=row.pretrained_on,
+            seen=row.seen,
             runs=submission.runs if submission else (),
             posting=Posting(
                 row=row,

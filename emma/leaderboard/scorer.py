@@ -104,6 +104,7 @@ class CheckedSubmission:
     def row(self) -> LeaderboardRow:
         """The row without its scores."""
         submission, backbone = self.submission, self.submission.backbone
+        declared = [run.backbone.pretrained_on for run in submission.runs if run.backbone]
         return LeaderboardRow(
             rank=UNRANKED,
             model=submission.model_name,
@@ -119,7 +120,7 @@ class CheckedSubmission:
             backbone_fingerprint=backbone.fingerprint if backbone else None,
             pretrained_on_generator=submission.pretrained_on_generator
             or bool(backbone and backbone.pretrained_on_generator),
-            pretrained_on=joined(*(run.backbone.pretrained_on for run in submission.runs if run.backbone)),
+            pretrained_on=joined(*declared, submission.pretrained_on),
             regime=submission.regime,
             input=backbone.input_text if backbone else None,
             untrained=backbone.untrained if backbone else [],

@@ -10,6 +10,8 @@ from emma.errors import InvalidInputError
 from emma.files import StrPath, write_atomic
 from emma.leaderboard.keys import Key, SigningKey, is_signed_by
 from emma.primitives import Split
+from emma.recordings.catalog.declarations import as_catalogued
+from emma.schemas.pretraining import GENERATOR, declare, joined
 from emma.schemas.privacy import has_credentials, public_text
 from emma.schemas.run import BundleSet, Submission
 from emma.scoring import reading
@@ -160,6 +162,7 @@ def create_submission(
     name: str,
     submitter: str,
     provenance: str | None = None,
+    pretrained_on: Sequence[str] = (),
     pretrained_on_generator: bool = False,
     pre_registration_id: str | None = None,
     key: Key | None = None,
@@ -169,7 +172,7 @@ def create_submission(
     """Copy a folder of bundles into a submission in the folder `output`. Equal inputs give equal bytes.
 
     `name` is the model's on the board, and `provenance` says how it was made, by default as its first run
-    does. `pretrained_on_generator` declares that it saw scenes from EMMA's generator. With `data`, a release
+    does. `pretrained_on` and `pretrained_on_generator` add to what its runs declare. With `data`, a release
     or blind pack, the bundles are validated first. `links` are addresses by label, for a board's site.
     All of it is meant to be published, so the folders of local paths and private options are left out.
     """
@@ -191,6 +194,8 @@ def create_submission(
                 f"The link '{label[:200]}' holds a password or a token, and would be published. Remove it."
             )
     runs = [run.repeatable() for run in manifest.runs]
+    earlier = joined(*(run.backbone.sources for run in runs if run.backbone))
+    declared = declare(as_catalogued(declare(pretrained_on)), earlier, generator=pretrained_on_generator)
     signer = SigningKey.load(key) if key else None
     submission = Submission.build(
         leaderboard_version=manifest.runs[0].version,
@@ -202,8 +207,8 @@ def create_submission(
         pre_registration_id=pre_registration_id,
         data_release_hash=manifest.data_release_hash,
         runs=runs,
-        pretrained_on_generator=pretrained_on_generator
-        or bool(manifest.backbone and manifest.backbone.pretrained_on_generator),
+        pretrained_on=declared,
+        pretrained_on_generator=GENERATOR in (declared or ()),
         signer=signer.public if signer else None,
         links=dict(links or {}),
     )

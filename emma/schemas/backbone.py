@@ -10,6 +10,7 @@ from pydantic import Field
 
 from emma.schemas.base import Model, ShortText, Text
 from emma.schemas.formats import Since
+from emma.schemas.pretraining import joined
 
 MAX_NAMED_TENSORS = 200
 FIRST_FINGERPRINT_SCHEME, FINGERPRINT_SCHEME = "fingerprint-1", "fingerprint-2"
@@ -58,6 +59,11 @@ class BackboneIdentity(Model):
     """The `rule` by which scenes were fitted to the model, and its settings; empty if they were not."""
     commit: Annotated[str | None, Field(pattern="^[0-9a-f]{40,64}$"), Since(3)] = None
     """Of a model from a hub."""
+
+    @property
+    def sources(self) -> list[str] | None:
+        """`pretrained_on`, also for a run from before format 4."""
+        return joined(self.pretrained_on, generator=self.pretrained_on_generator)
 
     @property
     def input_settings(self) -> dict[str, str]:

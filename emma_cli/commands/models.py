@@ -11,7 +11,7 @@ from emma.primitives import Split
 from emma.text import printable
 from emma_cli import options
 from emma_cli.options import example
-from emma_cli.output import Destination, Table, show
+from emma_cli.output import Destination, Table, say, show
 from emma_cli.progress import progress
 from emma_cli.views import show_cost, show_probes, show_run
 
@@ -213,6 +213,8 @@ def replay(subject: Path, as_json: bool, **arguments: Any) -> None:
     worst, difference = max(record.differences.items(), key=lambda item: item[1])
     detail = "bit-exact" if record.bit_exact else f"largest relative difference {difference:.1e}, in {worst}"
     show(record, as_json, f"{'OK' if record.agrees else 'DIFFERS'}: {record.subject_id} replayed, {detail}")
+    if record.memorized and not as_json:
+        say(f"Seen, since the model memorized the train labels: {', '.join(record.memorized)}.")
     if not record.agrees:
         raise ScoreMismatchError(f"Replaying {subject} does not give its recorded {worst}.")
 

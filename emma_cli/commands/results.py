@@ -11,7 +11,7 @@ from emma.primitives import Track
 from emma_cli import options
 from emma_cli.board_views import board_document, board_text
 from emma_cli.output import Destination, Table, p_value, show, with_interval
-from emma_cli.views import task_column
+from emma_cli.views import seen_mark, task_column
 
 if TYPE_CHECKING:
     from emma.analysis.comparison import Comparison, Correction
@@ -25,7 +25,7 @@ _ROW_COLUMNS = (
 )
 _LATER_ROW_COLUMNS = (
     *("regime", "partial", "tied", "not_apart_count", "same_predictions", "same_backbone"),
-    *("steward_notes", "withdrawn", "label_matches", "held"),
+    *("steward_notes", "withdrawn", "label_matches", "held", "pretrained_on", "seen"),
 )
 """A stored row leaves these out while they have their defaults. A program gets them for every row."""
 _TASKS = options.repeatable(
@@ -87,13 +87,16 @@ def compare(
 
 def _compared_record(row: "Comparison", correction: str) -> dict[str, Any]:
     record = _flat(vars(row.difference)) | {"p_adjusted": row.p_adjusted, "correction": correction}
-    for side, model, seeds in zip(("first", "second"), (row.first, row.second), row.seeds, strict=True):
+    sides = zip(("first", "second"), (row.first, row.second), row.seeds, row.seen, strict=True)
+    for side, model, seeds, is_seen in sides:
         record |= {
             f"{side}_run": model.name,
             f"{side}_regime": model.setting.regime,
             f"{side}_seeds": len(seeds.by_seed) if seeds else len(model.paths),
             f"{side}_seed_mean": seeds.score if seeds else None,
             f"{side}_seed_sd": seeds.sd if seeds else None,
+            f"{side}_seen": is_seen,
+            f"{side}_pretrained_on": model.pretrained_on,
         }
     return record
 
@@ -111,7 +114,8 @@ def _compared_score(value: float, seeds: "Result | None") -> str:
 
 def _compared_cells(row: "Comparison", correction: str, is_one_pair: bool) -> dict[str, str]:
     own = row.difference
-    first, second = _compared_score(own.first, row.seeds[0]), _compared_score(own.second, row.seeds[1])
+    scores = zip((own.first, own.second), row.seeds, row.seen, strict=True)
+    first, second = (_compared_score(value, seeds) + seen_mark(is_seen) for value, seeds, is_seen in scores)
     cells = {"task": own.task, f"first: {row.first.label}": first, f"second: {row.second.label}": second}
     if not is_one_pair:
         names = {"first": row.first.label, "second": row.second.label}
@@ -268,6 +272,7 @@ def leaderboard(board: Path, name: str | None, destination: Destination) -> None
             **_flat({"ood_avg_interval": row.ood_avg_interval, **intervals}),
             **{f"mean:{name}": value for name, value in row.means.items()},
             **later,
+            "seen": list(row.seen),
             "same_predictions": sorted(set(row.same_predictions.values())),
         }
         for key, own in (row.tracks if track else shown_tracks(row)).items():

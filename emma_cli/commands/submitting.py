@@ -89,6 +89,7 @@ def _log_public_words(submission: "schemas.Submission") -> None:
     backbone = submission.backbone
     words = {"name": submission.model_name, "submitter": submission.submitter}
     words |= {"provenance": submission.model_provenance, "backbone": backbone.name if backbone else ""}
+    words["pretrained on"] = ", ".join(submission.pretrained_on or ["not stated"])
     groups = {
         "options": backbone.choices if backbone else {},
         "links": submission.links,
@@ -113,11 +114,8 @@ def _log_public_words(submission: "schemas.Submission") -> None:
     "--provenance", help="Training configuration, commit or checkpoint; the backbone's identity by default."
 )
 @options.pairs("--link", "links", metavar="LABEL=URL", help="Such as paper=https://..., for a board's site.")
-@click.option(
-    "--pretrained-on-generator",
-    is_flag=True,
-    help="Declare that the backbone saw scenes from EMMA's generator.",
-)
+@options.pretrained_on
+@click.option("--pretrained-on-generator", is_flag=True, help="The same as --pretrained-on generator.")
 @click.option(
     "--prereg",
     "pre_registration_id",
