@@ -115,7 +115,8 @@ def _caption(models: Results, tasks: Sequence[str]) -> str:
     if any(GENERATOR in (model.pretrained_on or ()) for model in models):
         sentences.append(r"$\ast$ marks pretraining on EMMA's generator.")
     for text, alike in models.by(lambda model: pretraining_text(model.pretrained_on)).items():
-        sentences.append(as_latex(f"{', '.join(model.name for model in alike)}: {text}."))
+        names = "All" if len(alike) == len(models) else ", ".join(model.name for model in alike)
+        sentences.append(as_latex(f"{names}: {text}."))
     return " ".join(sentences)
 
 

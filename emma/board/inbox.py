@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from emma.board.commands import INBOX
-from emma.board.setup import open_pin
 from emma.errors import EmmaError, InvalidInputError, OutputError, PluginError, PolicyError, UsageError
 from emma.files import StrPath
 from emma.leaderboard.keys import Key, SigningKey
@@ -102,8 +101,8 @@ def _score(
 ) -> Review:
     board, added, refused = store.ledger.folder, dict[str, str](), dict[str, EmmaError]()
     scorer = HoldoutScorer(
-        [open_pin(board, pin) for pin in state.pins if not pin.is_counterpart],
-        [open_pin(board, pin) for pin in state.pins if pin.is_counterpart],
+        [board / pin.folder for pin in state.pins if not pin.is_counterpart],
+        [board / pin.folder for pin in state.pins if pin.is_counterpart],
     )
     for name in sorted(names):
         try:

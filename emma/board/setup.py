@@ -201,10 +201,6 @@ def _label_files(release: Release, pin: Pin) -> dict[str, bytes]:
     return {f"{pin.folder}/{name}": data for name, data in files.items()}
 
 
-def open_pin(board: Path, pin: Pin) -> Release:
-    return Release.open(board / pin.folder)
-
-
 def _scoring_requirements() -> str:
     needed = [line for line in requires("emma-bench") or () if ";" not in line]
     return shlex.join(line for line in needed if not re.match(r"torch\b", line))
@@ -217,7 +213,6 @@ def _write_repository_files(folder: Path, setup: Setup) -> None:
     facts = {
         "mark": f"{_MARK}, unless it has been edited.",
         "setup": setup,
-        "releases": {pin.name: open_pin(folder, pin) for pin in setup.pins},
         "commands": commands,
         "as_markdown": as_markdown,
         "install": json.dumps(setup.source or ""),

@@ -106,7 +106,8 @@ def attest(receipt: Receipt, **arguments: Any) -> None:
 
     record, entry = attest(**arguments)
     verdict = f"{record.subject_id} is marked as {'replayed' if record.agrees else 'disputed'}."
-    receipt.show(entry, entry.body, *filter(None, [verdict, record.problem]))
+    seen = f"Seen, since the labels were memorized: {', '.join(record.memorized)}" if record.memorized else ""
+    receipt.show(entry, entry.body, *filter(None, [verdict, record.problem, seen]))
 
 
 @steward.command(
