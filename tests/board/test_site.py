@@ -97,7 +97,8 @@ def test_a_pages_commands_reproduce_its_row_and_a_replay_ends_self_reported(publ
         emma(unescape(line))
     emma("steward attest ../replay --board . --key ../steward.key")
     emma("board update .")
-    assert next(tables("site/index.html"))[0]["Checks"] == "re-scored by me; replayed by steward"
+    checks = "re-scored by me; replayed by steward pretraining not stated"
+    assert next(tables("site/index.html"))[0]["Checks"] == checks
 
 
 def test_a_model_on_both_kinds_of_release_is_one_page_and_one_point(public):

@@ -130,7 +130,7 @@ def test_a_model_that_declared_nothing_is_not_said_to_be_free_of_the_generator()
     for subject in ("run", "board"):
         emma("report {} -o page.html", subject)
         text = re.sub("<[^>]+>", " ", Path("page.html").read_text())
-        assert re.search(r"pretrained on the generator:?\s+not stated", text)
+        assert re.search(r"pretrained on:?\s+not stated", text)
 
 
 def test_names_that_differ_stay_apart():
