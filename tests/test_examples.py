@@ -1,4 +1,5 @@
 import os
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -6,12 +7,27 @@ from pathlib import Path
 import pytest
 import torch
 
+from capture_files import raw, samples
 from emma.datasets import dump_recipe
 from emma.harness import BackboneSpec, load_backbone
 from models import Tiny
 from support import MODELS, ROOT, contents, emma, flip_byte, shell, small_recipe, write
 
 AUDIT = ROOT / "examples/audit.sh"
+
+
+def test_a_model_pretrained_on_captures_and_the_generator_names_both_on_a_board(finished_chain, monkeypatch):
+    script, data = ROOT / "examples/pretrain_with_captures.py", finished_chain / "data"
+    os.mkdir("roof")
+    raw("roof/day.cs8", samples(length=4096), "i1")
+    emma("import roof --unlabelled --window 128 -o pool")
+    write("small.yaml", dump_recipe(small_recipe()))
+    monkeypatch.setattr(sys, "argv", ["", "pool", "--recipes=small.yaml", "--steps=4", "-o", "mixed.pt"])
+    runpy.run_path(str(script), run_name="__main__")
+    emma("eval --data {} --backbone {} --checkpoint mixed.pt -o run", data, f"{script}:build")
+    emma("write run -o bundles")
+    emma("submit bundles --name mixed --submitter ada -o submission --data {} --board board", data)
+    assert "pretrained on generator, other: roof" in emma("leaderboard board").stdout
 
 
 @pytest.mark.slow
