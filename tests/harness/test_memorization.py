@@ -1,16 +1,20 @@
 """The test of whether a backbone was trained on the train labels."""
 
+from itertools import product
+
 import numpy as np
 import pytest
+import torch
 from scipy.stats import binom, hypergeom
 
-from emma.datasets import Release, generate
+from emma.datasets import Release, generate, load_recipe
 from emma.harness import evaluate, replay
+from emma.harness.memorization import LEVEL, _why_not_at_random
 from emma.metrics.permutation import permutation_p
-from emma.schemas.run import Memorization
+from emma.schemas.run import Memorization, RunManifest
 from models import Tiny
 from simulated_memorization import TASKS, honest_runs, marked_runs, trained_on_labels
-from support import small_recipe
+from support import emma, read_json, small_recipe, write
 
 LOS, AOA = "E-LOC-LOS", "E-LOC-AOA"
 
@@ -71,3 +75,58 @@ def test_a_replay_finds_the_mark_and_fails_if_it_was_edited_away(data, leaky, ed
     (run if edited is None else run.adding({}, memorization=edited)).save("run")
     log = replay("run", leaky, data)
     assert (log.memorized, log.agrees) == ([AOA], edited is None)
+
+
+def test_a_run_from_before_the_test_still_agrees_and_its_replay_has_the_mark(data, leaky):
+    run = evaluate(leaky, data, [AOA], secondary=False)
+    run.adding({}, memorization={}, scores=None, inputs={}).save("run")
+    assert read_json("run/run.json")["format_version"] < 4
+    log = replay("run", leaky, data)
+    assert (log.memorized, log.bit_exact) == ([AOA], True)
+
+
+def test_predictions_of_a_holdout_are_tested_on_the_public_splits(sealed):
+    tests = RunManifest.open("run").memorization
+    assert all(test.p > LEVEL for test in tests.values())
+    assert set(tests) == {AOA, LOS}
+
+
+def test_text_and_tasks_without_a_held_out_group_are_left_out(every_task):
+    tests = RunManifest.open(every_task / "run").memorization
+    reasons = {task: test.left_out for task, test in tests.items() if test.p is None}
+    assert reasons.keys() == {"E-ID-AMC", "E-S2T-CAP", "E-S2T-QA"}
+    assert "holds out no group" in reasons["E-ID-AMC"]
+
+
+class Spectrum:
+    def encode(self, iq):
+        return torch.fft.fft(torch.complex(iq[0, 0], iq[0, 1])).abs()
+
+
+@pytest.fixture
+def easier_train():
+    """An import whose dev recordings are much noisier, as those of another session may be."""
+    rng, lines = np.random.default_rng(0), ["path,group,split,tone"]
+    for number, (group, split, tone, _) in enumerate(product("ab", ("train", "dev"), (1, 2), range(10))):
+        noise = rng.normal(0, 0.1 if split == "train" else 20, (16, 2)) @ [1, 1j]
+        np.save(f"{number}.npy", (np.exp(2j * np.pi * tone * np.arange(16) / 16) + noise).astype("c8") / 100)
+        lines.append(f"{number}.npy,{group},{split},t{tone}")
+    write("index.csv", "\n".join(lines))
+    emma("import index.csv --classify tone --window 16 -o data")
+    return Release.open("data")
+
+
+def test_an_import_is_left_out_so_that_an_easier_train_split_marks_nothing(easier_train):
+    (test,) = evaluate(Spectrum(), easier_train, quick=True).manifest.memorization.values()
+    assert not test.memorized and "not known to be split at random" in test.left_out
+
+
+def test_an_archive_is_taken_to_be_split_at_random(easier_train):
+    easier_train.manifest.datasets[0].capture.archive = "tones"
+    (test,) = evaluate(Spectrum(), easier_train, quick=True).manifest.memorization.values()
+    assert test.memorized
+
+
+def test_scenes_of_sites_are_left_out(data):
+    entry = data.manifest.datasets[0].model_copy(update={"recipe": load_recipe("EMMA-LOC-mini-v0.3")})
+    assert "own positions" in _why_not_at_random(entry)
