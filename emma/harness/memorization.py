@@ -30,8 +30,8 @@ LEVEL = 0.005
 """The highest chance that an honest backbone is marked on any task of a release."""
 
 _METRICS = (BalancedAccuracy, TopOneAccuracy, MeanAbsoluteError, MeanAngularError, MeanDistance)
-_SPLIT_IN_TIME = "sha256:3cc0fafcdb8fa151a7e2a4b681db6cdb886a8dae69db5538fbd6e291026a6798"
-"""The Wi-Fi set of `air-1`. Its frozen record cannot say that train is the first half of each session."""
+_FIRST_HALVES = "sha256:e34ea1ed3a8d247b54ec3f8cef688c6b4ed31f1983a0a5de1df82fc8a61a5f0d"
+"""The Wi-Fi train scenes of `air-1`. Their frozen record cannot say that they were split by time."""
 
 
 def _why_not_at_random(entry: DatasetEntry) -> str | None:
@@ -39,7 +39,9 @@ def _why_not_at_random(entry: DatasetEntry) -> str | None:
         return "The dataset lacks a train or a dev split."
     if entry.recipe and entry.recipe.rfgen.sites:
         return "The sites give each split its own positions."
-    if entry.capture and (not entry.capture.archive or entry.content_hash == _SPLIT_IN_TIME):
+    if entry.parts[Split.TRAIN].columns.get("iq_hash") == _FIRST_HALVES:
+        return "Train is the first half of each session."
+    if entry.capture and not entry.capture.archive:
         return "The recordings are not known to be split at random."
     return None
 

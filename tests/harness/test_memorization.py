@@ -1,5 +1,6 @@
 """The test of whether a backbone was trained on the train labels."""
 
+import os
 from itertools import product
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import torch
 from scipy.stats import binom, hypergeom
 
-from emma.datasets import Release, generate, load_recipe
+from emma.datasets import Release, generate, get_catalog, load_recipe
 from emma.harness import evaluate, replay
 from emma.harness.memorization import LEVEL, _why_not_at_random
 from emma.metrics.permutation import permutation_p
@@ -130,3 +131,10 @@ def test_an_archive_is_taken_to_be_split_at_random(easier_train):
 def test_scenes_of_sites_are_left_out(data):
     entry = data.manifest.datasets[0].model_copy(update={"recipe": load_recipe("EMMA-LOC-mini-v0.3")})
     assert "own positions" in _why_not_at_random(entry)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.environ.get("MAKERS"), reason="Needs the makers' files.")
+def test_the_wifi_set_is_left_out_since_it_was_split_by_time():
+    get_catalog("wifi-activity", "data", os.environ["MAKERS"])
+    assert "first half" in _why_not_at_random(Release.open("data").entry("wifi-activity"))
