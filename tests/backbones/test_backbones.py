@@ -125,7 +125,7 @@ def test_iq_small_is_small_and_declares_its_pretraining(chain):
     emma("eval --data data --backbone iq-small --task E-LOC-AOA --no-cache -o run")
     emma("write run -o bundles")
     emma("submit bundles --name small --submitter ada -o submission --data data --board board")
-    assert [row["pretrained_on_generator"] for row in emma_json("leaderboard board")] == [False, True]
+    assert [row["pretrained_on_generator"] for row in emma_json("leaderboard board")] == [None, True]
     assert "pretrained on generator" in emma("leaderboard board").stdout
 
 
