@@ -134,7 +134,10 @@ def refuse_folder(path: Path) -> None:
             f"{path} is a Zarr folder, and EMMA does not read Zarr. "
             "Open it with the zarr package, and convert its samples with numpy.save."
         )
-    raise CaptureError(f"{path} is a folder, not a file. List each file of samples in a row of an index.")
+    raise CaptureError(
+        f"{path} is a folder, not a file. List each file of samples in a row of an index. "
+        "For captures without labels, give --unlabelled."
+    )
 
 
 def as_antennas(sources: Sequence[Source]) -> Source:
