@@ -156,12 +156,11 @@ def write_editable(folder: Path, name: str, text: bytes) -> None:
 class Layout:
     """One kind of output folder.
 
-    `manifest` is its manifest's name, and `files` a pattern for the names that the manifest may list. A
-    `private` folder is for its owner's eyes only. A `resumable` one keeps its staged files when interrupted.
+    `manifest` is its manifest's name. A `private` folder is for its owner's eyes only. A `resumable` one
+    keeps its staged files when interrupted.
     """
 
     manifest: str
-    files: str
     private: bool = False
     resumable: bool = False
 

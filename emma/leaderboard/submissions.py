@@ -13,7 +13,7 @@ from emma.primitives import Split
 from emma.recordings.catalog.declarations import as_catalogued
 from emma.schemas.pretraining import GENERATOR, declare, joined
 from emma.schemas.privacy import has_credentials, public_text
-from emma.schemas.run import BundleSet, Submission
+from emma.schemas.run import BUNDLE_NAME, BundleSet, Submission
 from emma.scoring import reading
 from emma.scoring.bundles import MAX_FILE_BYTES, Faults, read_bytes
 from emma.scoring.reading import LoadedBundle
@@ -98,7 +98,7 @@ def manifest_faults(manifest: BundleSet | Submission, faults: Faults) -> None:
         faults.add(message, altered=True)
     if not isinstance(manifest, Submission):
         return
-    is_named_well = all(re.fullmatch(manifest.layout.files, bundle.rows) for bundle in manifest.all_bundles)
+    is_named_well = all(re.fullmatch(BUNDLE_NAME, bundle.rows) for bundle in manifest.all_bundles)
     if manifest.submission_id and not is_named_well:
         faults.add("A submission's bundles lie beside submission.json, and are named after their tasks.")
     if manifest.submission_id not in ("", manifest.compute_id()):

@@ -146,7 +146,7 @@ class LeaderboardRow(Model):
 class PreRegistration(Manifest):
     """A submitter's declaration of one backbone and head seed, made before the holdout is unsealed."""
 
-    layout = Layout("prereg.json", "(?!)")
+    layout = Layout("prereg.json")
 
     model_arch: Text
     training_config: Text
@@ -168,7 +168,7 @@ class PreRegistration(Manifest):
 class ReScoringLog(Manifest):
     """`rescoring.json`: what an auditor found on scoring a submission's predictions again."""
 
-    layout = Layout("rescoring.json", r"rescoring\.log")
+    layout = Layout("rescoring.json")
 
     submission_id: str
     scored_by: Text
@@ -202,7 +202,7 @@ class Policy(Model):
 class LedgerEntry(Manifest):
     """One line of `ledger.jsonl`. A copy of it is a submitter's receipt."""
 
-    layout = Layout("receipt.json", "(?!)")
+    layout = Layout("receipt.json")
 
     index: int = Field(ge=0, le=MAX_SEED)
     previous: str | None
@@ -227,7 +227,7 @@ class LedgerEntry(Manifest):
 class SiteManifest(Manifest):
     """`site.json`: the files of a board's web site."""
 
-    layout = Layout("site.json", r"(models/)?[\w-]+\.html")
+    layout = Layout("site.json")
 
     head: str
     """The hash of the last ledger entry that the pages show."""
@@ -240,7 +240,7 @@ class SiteManifest(Manifest):
 class AuditManifest(Manifest):
     """`audit.json`: the outcome of scoring a board's submissions again."""
 
-    layout = Layout("audit.json", r"sub-\w+/rescoring\.(json|log)")
+    layout = Layout("audit.json")
 
     head: str
     """The hash of the ledger's last entry at the time of the audit."""

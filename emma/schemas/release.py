@@ -44,9 +44,6 @@ _USUAL_COLUMNS: dict[str, str] = {
     OODAxis.SNR_REGIME: "environment",  # Without a TRAIN split, some group must be left to fit on.
 }
 
-_SHARDS = r"[^/]+/(train|dev|holdout)-\d+\.parquet"
-_PACKS = r"sites/[^/]+\.site"
-
 
 @dataclass(frozen=True, slots=True)
 class EmitterRecord:
@@ -267,7 +264,7 @@ class TaskPlan(Model):
 class DataReleaseManifest(Manifest):
     """`release.json`. The two per-scene fields stay empty on disk; `Release.full_manifest` fills them."""
 
-    layout = Layout("release.json", rf"{_SHARDS}|{_PACKS}|recipes/[^/]+\.yaml", resumable=True)
+    layout = Layout("release.json", resumable=True)
 
     release_id: str
     version: ReleaseVersion
@@ -310,7 +307,7 @@ class DataReleaseManifest(Manifest):
 class BlindManifest(Manifest):
     """`blind.json`: the holdout's ids and inputs, and nothing that a label could be read from."""
 
-    layout = Layout("blind.json", _SHARDS)
+    layout = Layout("blind.json")
 
     release: DataReleaseManifest
     holdout: dict[str, Part]
@@ -328,7 +325,7 @@ class BlindManifest(Manifest):
 class VaultManifest(Manifest):
     """`vault.json`: the secret, and the holdout with its labels."""
 
-    layout = Layout("vault.json", f"{_SHARDS}|{_PACKS}", private=True)
+    layout = Layout("vault.json", private=True)
 
     release: DataReleaseManifest
     holdout: dict[str, Part]
@@ -356,7 +353,7 @@ def commitment(secret: str, part: Part, sites: Mapping[str, SitePin] | None = No
 class EmbeddingsManifest(Manifest):
     """`embeddings.json`: which backbone encoded which release, and into which files."""
 
-    layout = Layout("embeddings.json", r"[^/]+\.parquet")
+    layout = Layout("embeddings.json")
 
     data_release_hash: str
     backbone: BackboneIdentity
@@ -370,7 +367,7 @@ class EmbeddingsManifest(Manifest):
 class ExportManifest(Manifest):
     """`export.json`: which release was written out, and to which files."""
 
-    layout = Layout("export.json", r"[^/]+\.(sigmf-meta|sigmf-data)|(.+\.)?index\.csv")
+    layout = Layout("export.json")
 
     data_release_hash: str
     indexes: dict[str, str]

@@ -20,7 +20,7 @@ from emma.schemas.privacy import public_options, public_text
 from emma.schemas.scores import Scores, TaskResult
 from emma.schemas.task import KEY_PATTERN, LABEL_PATTERN, MAX_TASKS, AxisName, TaskKey
 
-_BUNDLES = rf"{KEY_PATTERN}(\.{LABEL_PATTERN})?\.parquet"
+BUNDLE_NAME = rf"{KEY_PATTERN}(\.{LABEL_PATTERN})?\.parquet"
 Regime = Literal["frozen", "fine-tuned", "from-scratch"]
 """How a model met the task's labels. Rows of different regimes are never ranked against each other."""
 TRAINED_REGIMES: tuple[Regime, ...] = ("fine-tuned", "from-scratch")
@@ -76,7 +76,7 @@ class Memorization(Model):
 class RunManifest(Manifest):
     """`run.json`: one backbone evaluated on one release, with its predictions' hashes and any scores."""
 
-    layout = Layout("run.json", _BUNDLES)
+    layout = Layout("run.json")
 
     model_provenance: Text
     data_release_hash: str
@@ -168,7 +168,7 @@ class RunManifest(Manifest):
         """Whether the id follows from the content, and the summary fields from the bundles and scores."""
         hashes = bundle_hashes(self.bundles)
         is_ours = all(
-            re.fullmatch(_BUNDLES, bundle.rows) and bundle.split is self.split for bundle in self.bundles
+            re.fullmatch(BUNDLE_NAME, bundle.rows) and bundle.split is self.split for bundle in self.bundles
         )
         if self.hash_scheme == "run-1" and self.scores:  # Its id does not cover the scores.
             is_ours &= self.scores.is_coherent and self.scores.task_metrics == self.task_metrics
@@ -249,13 +249,13 @@ class _Predictions(Manifest):
 class BundleSet(_Predictions):
     """`bundles.json`: at most one bundle per task and one on its real counterpart, with their runs."""
 
-    layout = Layout("bundles.json", _BUNDLES)
+    layout = Layout("bundles.json")
 
 
 class Submission(_Predictions):
     """`submission.json`: a set of bundles under a model's and a submitter's name, ready for a board."""
 
-    layout = Layout("submission.json", _BUNDLES)
+    layout = Layout("submission.json")
 
     leaderboard_version: ReleaseVersion
     model_name: ShortText
@@ -285,7 +285,7 @@ class Submission(_Predictions):
 class ReplayLog(Manifest):
     """`replay.json`: whether encoding and fitting again gave the recorded predictions."""
 
-    layout = Layout("replay.json", "(?!)")
+    layout = Layout("replay.json")
 
     subject_id: str
     data_release_hash: str
