@@ -61,5 +61,15 @@ id=$(emma query 'SELECT submission_id FROM leaderboard' public --format csv | ta
 emma board note "$id" --board public --reason Noted.
 emma board withdraw "$id" --board public --reason Wrong.
 emma export wide --format huggingface --licence cc0-1.0 --url https://example.org/wide --organization EMMA --published 2026-01-01 -o hub
-rm -rf third.key* wide-bundles public/.lock
+python - <<'END'
+import numpy as np
+rng = np.random.default_rng(0)
+frames = rng.normal(size=(24, 2, 4, 6, 2)).astype("float32").view("complex64")[..., 0]
+np.savez("set.npz", x=frames, xy=rng.uniform(size=(24, 2)), day=np.arange(24) % 2)
+END
+axes="--variable x --axes scene,antenna,frame,bin --bins subcarrier --bin-spacing 312500 --frame-rate 100"
+emma import set.npz $axes --column xy=xy --column group=day --locate xy -o frames
+emma eval --data frames --backbone classical --pretrained-on generator -o frames-run
+emma import export/index.csv --unlabelled --window 64 -o unlabelled
+rm -rf set.npz third.key* wide-bundles public/.lock
 rm -rf steward.key new.key* plain refused holdout-bundles board/.lock

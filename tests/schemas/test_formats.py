@@ -78,6 +78,15 @@ def test_a_stored_public_board_gives_its_rows_again_from_its_inbox(stored):
     assert emma_json("replay public/inbox/me --data wide --backbone classical --input antennas=2")["agrees"]
 
 
+def test_stored_frames_and_unlabelled_captures_open_whole(stored):
+    if stored < 4:
+        pytest.skip("version 4 added them")
+    assert [emma_json(f"verify {name}")["scenes"] for name in ("frames", "unlabelled")] == [24, 26]
+    (entry,) = Release.open("frames").manifest.datasets
+    assert (entry.frames.frames, entry.frames.bins, entry.frames.frame_rate_hz) == (4, 6, 100)
+    assert emma_json("replay frames-run --data frames --backbone classical")["agrees"]
+
+
 def without_text(run):
     run.bundles = [bundle for bundle in run.bundles if bundle.task_id not in TEXT]
     for task in TEXT:

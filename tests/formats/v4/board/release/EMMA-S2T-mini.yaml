@@ -57,6 +57,6 @@ splits:
   train: {start: 6000000, stop: 6000007, count: 8}
   dev: {start: 6500000, stop: 6500005, count: 6}
   holdout: {count: 6, commitment: 
-      sha256:f60176f86b4f44d4fe6a946ce0afef921d8a8f8edc8374cf123e20880c11e1ac}
+      sha256:ae75edb16f79f840902e9ee187153e7f1e56acddf01fc6966eff12d6e1837363}
 label_extraction: {caption: 'scene[].captions', question: 'scene[].questions', answer: 'scene[].answers'}
 target_domain: spectrum_monitoring

@@ -56,7 +56,7 @@ splits:
   train: {start: 1000000, stop: 1000015, count: 16}
   dev: {start: 1500000, stop: 1500009, count: 10}
   holdout: {count: 10, commitment: 
-      sha256:b960f33576bdbe645a5d9b1fbb21dd5794512a92e7e37a022083aa672fd67a2e}
+      sha256:2f35ebd4227802b107ae781daec1a4a95e24f158a7092cffb5de99888fa82a1f}
 label_extraction: {aoa_deg: 'emitters[].aoa_deg', los_flag: 'emitters[].los_flag'}
 target_domain: sensing
 real_capture_counterpart: export
