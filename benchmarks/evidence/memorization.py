@@ -118,7 +118,7 @@ def memorized_false_alarms() -> Rows:
         yield {"Honest runs": name, "Runs": len(p_values), "Marked": marked_runs(p_values)}
 
 
-def _cpu_s(quick: bool) -> tuple[float, float]:
+def _cpu_s(**options: bool) -> tuple[float, float]:
     """That of one evaluation in this process, and the part of it that the test took."""
     spent, run_job = [], folds._FoldJob.run
 
@@ -138,17 +138,21 @@ def _cpu_s(quick: bool) -> tuple[float, float]:
         patch.multiple(evaluation, with_test=timed()(with_test), memorization=timed()(memorization)),
     ):
         start = time.process_time()
-        evaluate(source("classical"), air_1(), jobs=1, quick=quick)
+        evaluate(source("classical"), air_1(), jobs=1, **options)
         return time.process_time() - start, sum(spent)
 
 
 def memorized_cost() -> Rows:
-    """With cached embeddings and without the command's start-up, where the test's share is largest."""
+    """With the cheapest backbone, and without the command's start-up."""
     _classical()  # Fills the cache.
-    for name, quick in {"`emma eval --quick`": True, "`emma eval`": False}.items():
-        whole_s, test_s = _cpu_s(quick)
+    for name, options in {
+        "Cached": {},
+        "`--quick`, not cached": {"quick": True, "cache": False},
+        "`--quick`, cached": {"quick": True},
+    }.items():
+        whole_s, test_s = _cpu_s(**options)
         yield {
-            "With `classical`, cached": name,
+            "Evaluation of `classical`": name,
             "CPU time (s)": f"{whole_s:.1f}",
             "Of the test (s)": f"{test_s:.2f}",
             "Share": f"{test_s / whole_s:.1%}",
