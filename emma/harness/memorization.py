@@ -19,6 +19,7 @@ from emma.metrics.numbers import MeanAbsoluteError, MeanAngularError
 from emma.metrics.permutation import permutation_p
 from emma.metrics.position import MeanDistance
 from emma.primitives import Split
+from emma.recordings.catalog import datasets
 from emma.schemas.release import DatasetEntry
 from emma.schemas.run import Memorization
 from emma.scoring.scorer import recording_units
@@ -30,8 +31,6 @@ LEVEL = 0.005
 """The highest chance that an honest backbone is marked on any task of a release."""
 
 _METRICS = (BalancedAccuracy, TopOneAccuracy, MeanAbsoluteError, MeanAngularError, MeanDistance)
-_FIRST_HALVES = "sha256:e34ea1ed3a8d247b54ec3f8cef688c6b4ed31f1983a0a5de1df82fc8a61a5f0d"
-"""The Wi-Fi train scenes of `air-1`. Their frozen record cannot say that they were split by time."""
 
 
 def _why_not_at_random(entry: DatasetEntry) -> str | None:
@@ -39,10 +38,10 @@ def _why_not_at_random(entry: DatasetEntry) -> str | None:
         return "The dataset lacks a train or a dev split."
     if entry.recipe and entry.recipe.rfgen.sites:
         return "The sites give each split its own positions."
-    if entry.parts[Split.TRAIN].columns.get("iq_hash") == _FIRST_HALVES:
-        return "Train is the first half of each session."
-    if entry.capture and not entry.capture.archive:
-        return "The recordings are not known to be split at random."
+    if entry.capture:
+        listed = datasets().get(entry.dataset_id)
+        if not (listed and listed.split_at_random and listed.source.address == entry.capture.source):
+            return "The recordings are not known to be split at random."
     return None
 
 

@@ -1,6 +1,5 @@
 """The test of whether a backbone was trained on the train labels."""
 
-import os
 from itertools import product
 
 import numpy as np
@@ -8,10 +7,11 @@ import pytest
 import torch
 from scipy.stats import binom, hypergeom
 
-from emma.datasets import Release, generate, get_catalog, load_recipe
+from emma.datasets import Release, generate, load_recipe
 from emma.harness import evaluate, replay
 from emma.harness.memorization import LEVEL, _why_not_at_random
 from emma.metrics.permutation import permutation_p
+from emma.recordings.catalog import datasets
 from emma.schemas.run import Memorization, RunManifest
 from models import Tiny
 from simulated_memorization import TASKS, honest_runs, marked_runs, trained_on_labels
@@ -122,8 +122,16 @@ def test_an_import_is_left_out_so_that_an_easier_train_split_marks_nothing(easie
     assert not test.memorized and "not known to be split at random" in test.left_out
 
 
-def test_an_archive_is_taken_to_be_split_at_random(easier_train):
-    easier_train.manifest.datasets[0].capture.archive = "tones"
+@pytest.mark.parametrize(("name", "is_tested"), [("ft8-snr", True), ("wifi-activity", False)])
+def test_an_archive_is_tested_only_if_it_says_that_it_was_split_at_random(easier_train, name, is_tested):
+    entry = easier_train.manifest.datasets[0].model_copy(update={"dataset_id": name})
+    assert _why_not_at_random(entry)  # An import that only shares the name.
+    entry.capture.source = datasets()[name].source.address
+    assert (_why_not_at_random(entry) is None) == is_tested
+
+
+def test_an_easier_train_split_would_be_marked_if_it_were_tested(easier_train, monkeypatch):
+    monkeypatch.setattr("emma.harness.memorization._why_not_at_random", lambda entry: None)
     (test,) = evaluate(Spectrum(), easier_train, quick=True).manifest.memorization.values()
     assert test.memorized
 
@@ -131,10 +139,3 @@ def test_an_archive_is_taken_to_be_split_at_random(easier_train):
 def test_scenes_of_sites_are_left_out(data):
     entry = data.manifest.datasets[0].model_copy(update={"recipe": load_recipe("EMMA-LOC-mini-v0.3")})
     assert "own positions" in _why_not_at_random(entry)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not os.environ.get("MAKERS"), reason="Needs the makers' files.")
-def test_the_wifi_set_is_left_out_since_it_was_split_by_time():
-    get_catalog("wifi-activity", "data", os.environ["MAKERS"])
-    assert "first half" in _why_not_at_random(Release.open("data").entry("wifi-activity"))

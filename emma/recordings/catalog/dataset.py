@@ -94,6 +94,8 @@ class Dataset:
     """For scenes that hold frames, the fields of FrameAxes but `frames`."""
     archive: str | None = None
     """The datasets of one archive count once in `ood_avg`."""
+    split_at_random: bool = False
+    """Whether recordings were dealt to the splits at random or in turn, as the test of memorization needs."""
     signal: Literal["iq", "channel"] | None = None
     squelch_db: float | None = None
     array: Mapping[str, Any] | None = None

@@ -149,6 +149,7 @@ DATASET = Dataset(
     window=4 * _PACKETS,
     array={"geometry": "rectangular", "rows": 4, "spacing_wavelengths": _SPACING_WAVELENGTHS},
     archive="ble",
+    split_at_random=True,
     signal="iq",
     derive=_derive,
     check=_check,

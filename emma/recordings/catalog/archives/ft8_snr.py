@@ -122,6 +122,7 @@ DATASET = Dataset(
     read=each_file(_scenes, "wav", sample_rate_hz=_AUDIO_HZ / _STEP),
     window=_WINDOW,
     archive="ft8",
+    split_at_random=True,
     signal="iq",
     derive=_derive,
     check=_check,

@@ -248,6 +248,7 @@ DATASET = Dataset(
     read=reader(_WINDOW),
     window=_WINDOW,
     archive="ism",
+    split_at_random=True,
     signal="iq",
     derive=_derive,
     check=_check,

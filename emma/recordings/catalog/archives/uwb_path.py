@@ -87,6 +87,7 @@ DATASET = Dataset(
     read=each_file(_scenes, "decaranging"),
     window=_WINDOW,
     archive="uwb",
+    split_at_random=True,
     signal="channel",
     derive=_derive,
     check=_check,

@@ -7,7 +7,7 @@ share a packet are left out, and so are twenty falls that may be two people's.
 
 The set cannot tell you that a model sees motion. A new room costs far more than a new person, so heads
 probably use the static channel. Repeats were recorded back to back, which widens the OOD gap and narrows the
-interval.
+interval. Train is the first half of each session, so the test of memorization leaves the set out.
 """
 
 import re
