@@ -106,33 +106,58 @@ class _ChannelNet(torch.nn.Module):
         return hidden.mean(dim=(2, 3))
 
 
-def frames_encoding(scenes: int = 8000) -> Rows:
+class _ChannelTransformer(torch.nn.Module):
+    """Four layers of attention, with a token for each frame."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.input = {"layout": "frames"}
+        self.tokens = torch.nn.Linear(180, 128)
+        layer = torch.nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+        self.layers = torch.nn.TransformerEncoder(layer, 4)
+
+    def encode_batch(self, frames: torch.Tensor) -> torch.Tensor:
+        tokens = self.tokens(torch.view_as_real(frames).transpose(1, 2).flatten(2))
+        return self.layers(tokens).mean(dim=1)
+
+
+def _imported(frames: torch.Tensor, folder: Path) -> EMMADataset:
+    file, number = folder / "set.npz", np.arange(len(frames))
+    np.savez(file, x=frames.numpy(), day=number % 3, kind=number % 2)
+    data = import_captures(
+        file,
+        folder / "data",
+        classify=["kind"],
+        name="frames",
+        variable="x",
+        axes="scene,antenna,frame,bin",
+        columns={"group": "day", "kind": "kind"},
+    )
+    return EMMADataset(data, split="all")
+
+
+def frames_encoding() -> Rows:
     """On one core, from disk and with every check, against a loop over frames that lie ready in memory."""
     keep_heap()
     torch.set_num_threads(1)
-    frames = torch.randn(scenes, 3, 128, 30, dtype=torch.complex64)
-    with tempfile.TemporaryDirectory() as folder:
-        file, number = Path(folder, "set.npz"), np.arange(scenes)
-        np.savez(file, x=frames.numpy(), day=number % 3, kind=number % 2)
-        data = import_captures(
-            file,
-            Path(folder, "data"),
-            classify=["kind"],
-            name="frames",
-            variable="x",
-            axes="scene,antenna,frame,bin",
-            columns={"group": "day", "kind": "kind"},
-        )
-        dataset, backbone = EMMADataset(data, split="all"), load_backbone(_ChannelNet())
+    for name, model, scenes in (
+        ("Three convolutions", _ChannelNet(), 8000),
+        ("Transformer", _ChannelTransformer(), 1500),
+    ):
+        frames, backbone = torch.randn(scenes, 3, 128, 30, dtype=torch.complex64), load_backbone(model.eval())
         best = min((4, 8, 16, 32, 64), key=lambda size: wall_s(partial(_bare, backbone, frames[:512], size)))
-        calls = partial(_bare, backbone, frames, best), partial(_encode, backbone, dataset, 1)
-        plain_s, ours_s = np.min([[wall_s(call) for call in calls] for _ in range(3)], axis=0)
-    yield {
-        "Scenes": f"{scenes:,} of {tuple(frames.shape[1:])}",
-        "Bare loop (s)": f"{plain_s:.1f}",
-        "EMMA (s)": f"{ours_s:.1f}",
-        "Ratio": f"{ours_s / plain_s:.2f}",
-    }
+        with tempfile.TemporaryDirectory() as folder:
+            dataset = _imported(frames, Path(folder))
+            calls = partial(_bare, backbone, frames, best), partial(_encode, backbone, dataset, 1)
+            # A busy host slows a round by up to a half, so the least of eight counts.
+            plain_s, ours_s = np.min([[wall_s(call) for call in calls] for _ in range(8)], axis=0)
+        yield {
+            "Model": name,
+            "Scenes": f"{scenes:,} of {tuple(frames.shape[1:])}",
+            "Bare loop (s)": f"{plain_s:.1f}",
+            "EMMA (s)": f"{ours_s:.1f}",
+            "Ratio": f"{ours_s / plain_s:.2f}",
+        }
 
 
 def cached_encoding() -> Rows:
