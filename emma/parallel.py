@@ -4,11 +4,12 @@ Every job runs on one thread, so results never depend on how many workers there 
 """
 
 import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -40,10 +41,21 @@ def keep_heap() -> None:
     bytes(30 << 20)
 
 
-def _on_one_thread(function: Callable[[Job], Result], job: Job) -> Result:
-    from threadpoolctl import threadpool_limits
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> Any:
+    from threadpoolctl import ThreadpoolController
 
-    with threadpool_limits(1):
+    return ThreadpoolController()
+
+
+def one_thread() -> Any:
+    """A context manager that holds BLAS and OpenMP to one thread."""
+    # The search for their libraries takes longer than a small job, so it is repeated only after an import.
+    return _thread_pools(len(sys.modules)).limit(limits=1)
+
+
+def _on_one_thread(function: Callable[[Job], Result], job: Job) -> Result:
+    with one_thread():
         return function(job)
 
 

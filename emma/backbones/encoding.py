@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from emma import __version__
 from emma.backbones import cache
@@ -28,7 +27,7 @@ from emma.datasets.shards import Shard
 from emma.errors import BackboneError, UsageError, suggest
 from emma.hashing import hash_json, hash_parts, short
 from emma.metrics.base import Array
-from emma.parallel import Pool, Progress, Result
+from emma.parallel import Pool, Progress, Result, one_thread
 
 BATCH_SIZE = 16
 EVERY_LAYER = "all"
@@ -145,7 +144,7 @@ class Encoder(ExitStack):
                 for _, count in self._pool.map(Errand.run, errands):
                     advance(count)
                 return
-            with threadpool_limits(1):
+            with one_thread():
                 for job in todo:
                     advance(job.run(self.backbone, self._threads))
 
@@ -184,7 +183,7 @@ class Encoder(ExitStack):
         """A cluster's login node may have no GPU, and its hardware is not what the run should record."""
         if self._pool.scheduler and self.backbone.spec:
             return next(self._pool.map(Errand.run, [Errand.of(self.backbone, work)]))[1]
-        with threadpool_limits(1):
+        with one_thread():
             return work(self.backbone)
 
     def _ranked_layer(self, dataset: EMMADataset) -> str:
