@@ -182,8 +182,8 @@ class EMMADataset:
         (name, _), *_ = self._locate(index)
         if not (axes := self.release.entry(name).frames):
             raise UsageError(f"{name} holds I/Q, not frames. Read it with iq(index).")
-        planes = self.iq(index).reshape(-1, 2, axes.bins, axes.frames)
-        return np.ascontiguousarray((planes[:, 0] + 1j * planes[:, 1]).transpose(0, 2, 1))
+        planes = axes.unflattened(self.iq(index))
+        return np.ascontiguousarray(planes[:, 0] + 1j * planes[:, 1])
 
     def scene_manifest(self, index: int) -> SceneManifest:
         """A scene's origin and metadata, which a blind pack does not hold."""

@@ -43,9 +43,7 @@ class _Recording:
             entry.num_rx, 2, -1
         )
         if entry.frames:  # SigMF's samples follow in time, so each frame's bins go together.
-            planes = (
-                planes.reshape(entry.num_rx, 2, entry.frames.bins, -1).swapaxes(2, 3).reshape(planes.shape)
-            )
+            planes = entry.frames.unflattened(planes).reshape(planes.shape)
         samples = planes.transpose(2, 0, 1).tobytes()
         self.data.write(samples)
         self.digest.update(samples)

@@ -167,7 +167,7 @@ def _typed(shard: Shard) -> pa.Table:
     entry = shard.entry
     values = np.frombuffer(b"".join(table["iq"].to_pylist()), np.dtype(entry.dtype).newbyteorder("<"))
     if entry.frames:
-        values = values.reshape(-1, entry.frames.bins, entry.frames.frames).swapaxes(1, 2).ravel()
+        values = entry.frames.unflattened(values.reshape(-1, entry.samples)).ravel()
     samples = pa.array(values)
     for size in reversed(_shape(entry)):
         samples = pa.FixedSizeListArray.from_arrays(samples, size)

@@ -139,6 +139,10 @@ class FrameAxes(Model):
             raise ValueError("subcarriers must ascend, with one for each bin")
         return self
 
+    def unflattened(self, stored: Any) -> Any:
+        """An array of shape (..., frames, bins), from one of stored samples with the shape (..., samples)."""
+        return stored.reshape(*stored.shape[:-1], self.bins, self.frames).swapaxes(-1, -2)
+
 
 class DatasetEntry(Model):
     """What a release says of one dataset: its origin, the shape of its scenes, and its hashes.
