@@ -158,12 +158,11 @@ def _track_cells(row: "LeaderboardRow") -> dict[str, str]:
     from emma.leaderboard.wording import place_text, shown_tracks
     from emma.schemas.scores import track_title
 
-    return {
-        track_title(
-            track
-        ): f"{with_interval(own.mean, own.interval, as_stored=row.rounded)}, {place_text(own)}"
-        for track, own in shown_tracks(row).items()
-    }
+    cells = {}
+    for track, own in shown_tracks(row).items():
+        mean = with_interval(own.mean, own.interval, as_stored=row.rounded)
+        cells[track_title(track)] = f"{mean}, {place_text(own)}"
+    return cells
 
 
 def standing(row: "LeaderboardRow", track: Track | None = None) -> dict[str, str]:

@@ -193,16 +193,16 @@ def _add_predictions(batches: _Batches, run: RunManifest, source: Source) -> Non
 
 def _add_runs(batches: _Batches, sources: Sequence[Source]) -> None:
     """A run that stands under several paths has a row of `runs` for each, and all else once."""
-    once: dict[str, tuple[RunManifest, Source]] = {}
+    once: dict[str, tuple[Model, Source]] = {}
     runs, scores, probes, tracks = (list[Record]() for _ in range(4))
     for source in sources:
-        assert source.run is not None
-        runs.append(_run_record(model_of([source])))
-        if source.is_run_folder or source.run.run_id not in once:
-            once[source.run.run_id] = source.run, source
-    for run_id, (run, source) in once.items():
-        _add_predictions(batches, run, source)
         model = model_of([source])
+        runs.append(_run_record(model))
+        if source.is_run_folder or model.run.run_id not in once:
+            once[model.run.run_id] = model, source
+    for run_id, (model, source) in once.items():
+        run = model.run
+        _add_predictions(batches, run, source)
         scores += [_score_record(model, line) for line in source.results() if line.task != AVERAGE]
         means = _track_records(run.scores.tracks if run.scores else {}, run_id=run_id, model=source.name)
         tracks += [own | {"seen": model.has_seen(track_title(own["track"]))} for own in means]
