@@ -4,7 +4,6 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import lru_cache
 from itertools import count, islice
 from typing import Any
 
@@ -14,19 +13,18 @@ from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from emma.datasets.dataset import EMMADataset, contexts
-from emma.datasets.generation import blank_entry, check_drift, log_cautions
+from emma.datasets.generation import blank_entry, log_cautions
 from emma.datasets.generator import SceneGenerator, load_generator
-from emma.datasets.recipes import built_ins, load_recipe, require_versions_named
-from emma.datasets.release import Release
+from emma.datasets.mixing import Origin, deal, declared_name, for_training, shuffled, weighted_datasets
+from emma.datasets.recipes import built_ins
 from emma.datasets.shards import LabelExtractor
-from emma.datasets.sites import load_pack
-from emma.errors import RecipeError, UsageError, suggest
-from emma.files import StrPath
+from emma.errors import RecipeError, UsageError
 from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.primitives import Split
+from emma.schemas.pretraining import GENERATOR
 from emma.schemas.recipe import DatasetRecipe
-from emma.schemas.release import LABEL_PREFIX, DatasetEntry
+from emma.schemas.release import LABEL_PREFIX
 from emma.targets import TARGETS
 
 _RANKS = _WORKERS = 256
@@ -37,9 +35,7 @@ _EPOCH_SCENES = 10**12
 """How far apart two epochs begin. Workers read ahead, so none can know where the last epoch was cut."""
 _CHUNK_SCENES = 64
 """How many are made at once. A generator is faster on several scenes of one recipe."""
-_DECK_CARDS = 1000
 
-Origin = StrPath | DatasetRecipe | Release
 Choice = tuple[int, int, int]
 """A position, the number of its dataset, and how many scenes that dataset has given in the epoch."""
 Made = tuple[Array, dict[str, Any]]
@@ -170,18 +166,18 @@ class SceneStream(IterableDataset[Any]):
         self._place = Place()
         self._resumed: Place | None = None
         self.labels, self.context, self.transform = labels, context, transform
-        datasets, self._weights = _weighted_datasets(recipes, shares)
+        datasets, self._weights = weighted_datasets(recipes, shares)
         self._recorded = [own for own in datasets if isinstance(own, EMMADataset)]
         self._contexts = {own: contexts(own) for own in self._recorded if context}
         self._is_dealt = bool(self._recorded) or shares is not None
-        self.recipes, kinds = _for_training(
+        self.recipes, kinds = for_training(
             [own for own in datasets if isinstance(own, DatasetRecipe)],
             {leave_out} if isinstance(leave_out, str) else set(leave_out),
         )
         self.kinds = kinds
         """The kinds of site that occur, which a model declares as its `pretrained_on_sites`."""
-        names = sorted({_declared_name(own.entry) for own in self._recorded})
-        self.sources = ["generator", *names] if self.recipes else names
+        names = sorted({declared_name(own.entry) for own in self._recorded})
+        self.sources = [GENERATOR, *names] if self.recipes else names
         """What a model that trains on the stream declares as its `pretrained_on`."""
         entries = [blank_entry(recipe) for recipe in self.recipes]
         self._entries = entries + [own.entry for own in self._recorded]
@@ -274,10 +270,10 @@ class SceneStream(IterableDataset[Any]):
         epoch, within = divmod(first, _EPOCH_SCENES)
         batch, offset = divmod(within, self.batch_size)
         by_shape = np.bincount([alike[0] for alike in self._alike], self._weights)
-        shape, batches = _deal(batch, by_shape, "shape", self.seed, epoch)
+        shape, batches = deal(batch, by_shape, "shape", self.seed, epoch)
         weights = self._weights * [alike[0] == shape for alike in self._alike]
         turns = enumerate(positions, batches * self.batch_size + offset)
-        return ((position, *_deal(turn, weights, shape, self.seed, epoch)) for turn, position in turns)
+        return ((position, *deal(turn, weights, shape, self.seed, epoch)) for turn, position in turns)
 
     def _items(self, choices: Iterator[Choice], place: Place) -> Iterator[Any]:
         generators = [load_generator(recipe.rfgen.generator, recipe.rfgen.commit) for recipe in self.recipes]
@@ -303,9 +299,7 @@ class SceneStream(IterableDataset[Any]):
     def _read(self, position: int, number: int, turn: int) -> Made:
         dataset = self._recorded[number - len(self.recipes)]
         rounds, place = divmod(turn, len(dataset))
-        row = int(
-            _shuffled(len(dataset), "rows", number, self.seed, position // _EPOCH_SCENES, rounds)[place]
-        )
+        row = int(shuffled(len(dataset), "rows", number, self.seed, position // _EPOCH_SCENES, rounds)[place])
         values = dataset.frames(row) if dataset.entry.frames else dataset.iq(row)
         return values, {"scene": self._contexts[dataset][row] if self.context else {}}
 
@@ -334,75 +328,3 @@ def _plain_int(name: str, value: int) -> int:
         return operator.index(value)
     except TypeError:
         raise UsageError(f"A stream's {name} is a whole number, not {value!r}.") from None
-
-
-@lru_cache
-def _shuffled(count: int, *key: object) -> Array:
-    return np.random.default_rng(derive_seed(*key)).permutation(count)
-
-
-def _deal(turn: int, weights: Array, *key: object) -> tuple[int, int]:
-    """Who gets this `turn`, and how many it got before. Turns come in shuffled decks, shared by `weights`."""
-    cards = np.ceil(_DECK_CARDS * weights / weights.sum()).astype(int)
-    decks, place = divmod(turn, size := int(cards.sum()))
-    dealt = np.searchsorted(cards.cumsum(), _shuffled(size, *key, decks)[: place + 1], side="right")
-    return int(dealt[-1]), int(decks * cards[dealt[-1]] + np.sum(dealt[:-1] == dealt[-1]))
-
-
-def _weighted_datasets(
-    origins: Origin | Sequence[Origin], shares: Sequence[float] | None
-) -> tuple[list[DatasetRecipe | EMMADataset], Array]:
-    """The recipes and then the train splits that `origins` stand for, and the weight of each."""
-    listed = origins if isinstance(origins, Sequence) and not isinstance(origins, str) else [origins]
-    found = [_datasets(origin) for origin in listed]
-    if not (found and all(found)):
-        raise UsageError(
-            "A stream takes recipes, releases of recordings, or a suite with sites such as v0.3."
-        )
-    shares = [len(own) for own in found] if shares is None else shares
-    if np.shape(shares) != (len(found),) or not all(0 < share < np.inf for share in shares):
-        raise UsageError(f"shares needs a number above 0 for each of the {len(found)} listed, not {shares}.")
-    pairs = [(item, share / len(own)) for own, share in zip(found, shares, strict=True) for item in own]
-    pairs.sort(key=lambda pair: isinstance(pair[0], EMMADataset))
-    return [item for item, _ in pairs], np.array([weight for _, weight in pairs])
-
-
-def _datasets(origin: Origin) -> Sequence[DatasetRecipe | EMMADataset]:
-    files, suites = built_ins()
-    if isinstance(origin, str) and origin in suites:
-        return [recipe for recipe in map(load_recipe, suites[origin]) if recipe.rfgen.sites]
-    if not isinstance(origin, Release) and (
-        isinstance(origin, DatasetRecipe) or origin in files or not os.path.isdir(origin)
-    ):
-        require_versions_named([origin])
-        return [load_recipe(origin)]
-    release = Release.open(origin)
-    if any(entry.recipe for entry in release.manifest.datasets):
-        raise UsageError(f"{release.folder} was generated. Give the stream its recipes or its suite instead.")
-    if not (names := [name for name, split in release.splits if split is Split.TRAIN]):
-        raise UsageError(f"{release.folder} has only dev scenes. Import other captures with --unlabelled.")
-    return [EMMADataset(release, name, Split.TRAIN) for name in names]
-
-
-def _declared_name(entry: DatasetEntry) -> str:
-    """An own import is marked as free text, or its name might be taken for one of the catalogue's."""
-    return entry.dataset_id if entry.capture and entry.capture.source else f"other: {entry.dataset_id}"
-
-
-def _for_training(recipes: list[DatasetRecipe], left_out: set[str]) -> tuple[list[DatasetRecipe], list[str]]:
-    """Copies of `recipes` that keep off dev's positions and the `left_out` kinds, and the kinds that stay."""
-    kinds = {pin.hash: load_pack(pin).header.kind for recipe in recipes for pin in recipe.rfgen.sites}
-    for kind in sorted(left_out - set(kinds.values())):
-        raise UsageError(f"These recipes have no kind of site '{kind}'. {suggest(kind, set(kinds.values()))}")
-    copies = []
-    for recipe in recipes:
-        rfgen = recipe.rfgen
-        check_drift(rfgen)
-        sites = [pin for pin in rfgen.sites if kinds[pin.hash] not in left_out]
-        if rfgen.sites and not sites:
-            raise UsageError(f"Leaving out {', '.join(sorted(left_out))} leaves {recipe.dataset_id} no site.")
-        config = load_generator(rfgen.generator, rfgen.commit).for_pretraining(rfgen.config)
-        copies.append(
-            recipe.model_copy(update={"rfgen": rfgen.model_copy(update={"sites": sites, "config": config})})
-        )
-    return copies, sorted(set(kinds.values()) - left_out)
