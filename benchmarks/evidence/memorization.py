@@ -24,7 +24,7 @@ from emma.schemas.run import Memorization, RunManifest
 from emma.scoring.frame import ScoredScenes
 from simulated_memorization import honest_runs, marked_runs, trained_on_labels
 
-_BASELINES = ("classical", "random-cnn", "iq-small", "iq-base", "radioml-vgg10")
+_BASELINES = ("classical", "random-cnn", "iq-small", "iq-base", "radioml-vgg10", "spectrogram-vit")
 _LEAKED = ("ISM-PROTOCOL", "BLE-COLUMN", "FT8-SNR", "UWB-PATH")
 _STEPS, _SEEDS, _RUNS, _FEATURES = (50, 200, 1000), 3, 500, 32
 
