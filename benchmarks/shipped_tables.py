@@ -10,6 +10,7 @@ from scipy import stats
 from benchmarks.sections import Rows
 from emma.analysis.agreement import kendall_tau
 from emma.analysis.comparison import LEVEL, Difference
+from emma.analysis.sources import open_sources
 from emma.primitives import TaskID
 from emma.references.shipped import references
 from emma.schemas import TASK_SPECS, RunManifest, Scores, TaskResult
@@ -31,8 +32,7 @@ _EXTRAS = {
 @cache
 def shipped_scores(suite: str) -> dict[str, Scores]:
     """By the name of a reference, best first."""
-    scores = {name: RunManifest.open(path).scores for name, path in references(suite).items()}
-    return dict(sorted(scores.items(), key=lambda item: -item[1].ood_avg))
+    return {source.name: source.run.scores for source in open_sources([f"ref:{suite}"])}
 
 
 def extras(result: TaskResult) -> dict[str, str]:

@@ -11,7 +11,8 @@ import numpy as np
 from scipy import stats
 
 from emma.analysis.results import AVERAGE, Results, grouped, paired
-from emma.analysis.sources import group_seeds, open_comparable
+from emma.analysis.run_results import group_seeds
+from emma.analysis.sources import open_comparable
 from emma.errors import InvalidInputError
 from emma.files import StrPath
 from emma.hashing import short

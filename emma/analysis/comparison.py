@@ -9,14 +9,8 @@ import numpy as np
 from scipy.special import stdtr
 
 from emma.analysis.results import AVERAGE, Model, Result, Results
-from emma.analysis.sources import (
-    by_axis,
-    group_seeds,
-    model_of,
-    open_comparable,
-    open_predictions,
-    release_at_hand,
-)
+from emma.analysis.run_results import by_axis, group_seeds, model_of
+from emma.analysis.sources import open_comparable, open_predictions, release_at_hand
 from emma.datasets.dataset import Data
 from emma.errors import IntegrityError, InvalidInputError, UsageError
 from emma.files import StrPath

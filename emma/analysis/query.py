@@ -13,15 +13,8 @@ import pyarrow.parquet as pq
 
 from emma import suites
 from emma.analysis.results import AVERAGE, Model, Record, Result, ends
-from emma.analysis.sources import (
-    Source,
-    by_axis,
-    group_seeds,
-    holds_bundles,
-    model_of,
-    open_sources,
-    release_at_hand,
-)
+from emma.analysis.run_results import by_axis, group_seeds, model_of
+from emma.analysis.sources import Source, holds_bundles, open_sources, release_at_hand
 from emma.datasets.release import Release
 from emma.datasets.shards import LABEL_PREFIX
 from emma.errors import InvalidInputError

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from emma.analysis.board_results import read_board
 from emma.analysis.latex_tables import latex_tables
 from emma.analysis.method import describe_method
 from emma.analysis.plots import FORMATS
 from emma.analysis.results import Selection
-from emma.analysis.sources import read_board, read_runs
+from emma.analysis.run_results import read_runs
 from emma.analysis.standings import Standings
 from emma.errors import UsageError
 from emma.files import StrPath

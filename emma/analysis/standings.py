@@ -9,7 +9,7 @@ from tabulate import tabulate
 from emma.analysis.comparison import Tests, tested
 from emma.analysis.latex_tables import latex_tables
 from emma.analysis.results import AVERAGE, Model, Record, Result, Results, ends
-from emma.analysis.sources import read_runs
+from emma.analysis.run_results import read_runs
 from emma.analysis.words import listed
 from emma.files import StrPath
 from emma.outputs import write_editable

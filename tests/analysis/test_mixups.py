@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from test_papers import LOS, drawn, heights, probes, table_rows, task_score
 
-from emma.analysis.sources import Source, by_axis
+from emma.analysis.run_results import by_axis
+from emma.analysis.sources import Source
 from emma.leaderboard import load_bundles
 from emma.schemas.run import RunManifest
 from forgery import entries, rechain, store

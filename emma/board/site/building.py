@@ -8,8 +8,8 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
+from emma.analysis.board_results import board_setting, read_board
 from emma.analysis.results import Model, Results, Setting
-from emma.analysis.sources import board_setting, read_board
 from emma.analysis.templates import templates
 from emma.board import commands
 from emma.board.site import downloads

@@ -7,7 +7,7 @@ from itertools import compress, islice
 from typing import NamedTuple
 
 from emma.analysis.results import AVERAGE, Model, Posting, Results, Setting, grouped
-from emma.analysis.sources import read_runs
+from emma.analysis.run_results import read_runs
 from emma.analysis.words import SLICES, in_words
 from emma.board.site.tasks import TaskSheet, task_sheets
 from emma.hashing import short
