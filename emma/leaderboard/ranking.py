@@ -13,12 +13,13 @@ import numpy as np
 from emma.leaderboard.ledger import salted_hash
 from emma.leaderboard.scorer import ScoredSubmission
 from emma.metrics.base import Array
-from emma.metrics.intervals import t_quantile
+from emma.metrics.intervals import half_width
 from emma.primitives import Split, Track
 from emma.schemas.board import UNRANKED, Hold, LeaderboardRow, LedgerEntry, Likeness
 from emma.schemas.pretraining import holds_seen
 from emma.schemas.scores import TrackScore
 from emma.scoring.bundles import Predictions
+from emma.scoring.estimates import Estimate
 
 MOST_LISTED = 50
 """How many ranks the commands give in a row's `not_apart_from`. All would grow as the square of the rows."""
@@ -209,11 +210,12 @@ def _in_order(rows: Iterable[LeaderboardRow]) -> list[LeaderboardRow]:
 def not_apart(means: Sequence[TrackScore]) -> Iterator[Array]:
     """For each of the `means`, which of them it cannot be told from."""
     if means and all(own.by_archive and own.by_archive.keys() == means[0].by_archive.keys() for own in means):
-        scores = np.array([[own.by_archive[name] for name in means[0].by_archive] for own in means])
-        quantile = t_quantile(scores.shape[1] - 1)
-        for own in scores:
-            errors = (scores - own).std(axis=1, ddof=1) / math.sqrt(len(own))
-            yield np.abs((scores - own).mean(axis=1)) <= quantile * errors
+        estimates = [Estimate.over_archives(dict(sorted(own.by_archive.items()))) for own in means]
+        values = np.array([own.value for own in estimates])
+        replicates = np.array([own.replicates for own in estimates])
+        for own in estimates:
+            reach = half_width(replicates - own.replicates, own.degrees_of_freedom)
+            yield np.abs(values - own.value) <= reach
         return
     lows, highs = np.array([own.interval or (-np.inf, np.inf) for own in means]).reshape(-1, 2).T.copy()
     for low, high in zip(lows, highs, strict=True):

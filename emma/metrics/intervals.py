@@ -71,15 +71,20 @@ def _series_quantile(degrees_of_freedom: int) -> float:
     return sum(term / degrees_of_freedom**power for power, term in enumerate(terms))
 
 
+def half_width(replicates: Array, degrees_of_freedom: int, method: IntervalMethod = METHOD) -> Array:
+    """Student's t at 95% times the standard error, of `replicates` along their last axis."""
+    quantile = (t_quantile if method == "t-exact" else _series_quantile)(degrees_of_freedom)
+    return np.asarray(quantile * replicates.std(axis=-1, ddof=1))
+
+
 def interval(
     estimate: float, replicates: Array, degrees_of_freedom: int, method: IntervalMethod = METHOD
 ) -> tuple[float, float] | None:
-    """The 95% interval about `estimate`: Student's t times the standard error of the `replicates`.
+    """The 95% interval about `estimate`, from its `replicates`.
 
     None without `degrees_of_freedom`. Another `method` serves only to check scores that were stored with it.
     """
     if degrees_of_freedom < 1:
         return None
-    quantile = (t_quantile if method == "t-exact" else _series_quantile)(degrees_of_freedom)
-    half_width = float(quantile * replicates.std(ddof=1))
-    return estimate - half_width, estimate + half_width
+    reach = float(half_width(replicates, degrees_of_freedom, method))
+    return estimate - reach, estimate + reach
