@@ -38,15 +38,15 @@ def board_text(rows: _Rows, on_screen: bool, board: _Rows = (), track: Track | N
 
     `board` has all rows, where `rows` are only some, such as those of `track`.
     """
+    from emma.schemas.run import origin_text
+
     blocks = []
     has_regimes = any(row.regime != "frozen" for row in rows)
     for own, records in _rankings(rows, board, track):
         first = own[0]
         columns = Table.of(sorted(records, key=len, reverse=True)).columns
         filled = [column for column in columns if any(own.get(column) for own in records)]
-        title = (
-            f"{first.split} of {release_name(first.data_release_hash)}, made by {', '.join(first.generators)}"
-        )
+        title = f"{first.split} of {release_name(first.data_release_hash)}, {origin_text(first.generators)}"
         title += ", rounded until the board closes" if first.rounded else ""
         blocks += [
             printable(f"{first.regime.capitalize()} models: {title}" if has_regimes else title) + "\n",

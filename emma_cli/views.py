@@ -49,6 +49,7 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
     """Print the scores of `run`, or its whole manifest if `as_json`. An unscored run gets one line."""
     from emma.recordings.catalog.declarations import seen_tasks
     from emma.schemas.pretraining import holds_seen
+    from emma.schemas.run import origin_text
     from emma.schemas.scores import has_own_tracks, track_title
 
     if as_json or run.scores is None:
@@ -92,8 +93,7 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
         units += " for a task and over archives for a mean"
     say(
         f"{_average(run.scores)}{overall}   sim-to-real gap: {_gap(run.scores.sim_real_gap)}",
-        f"Intervals are over {run.split} {units}, with these heads. "
-        f"Data made by {', '.join(run.generators)}.",
+        f"Intervals are over {run.split} {units}, with these heads. Data {origin_text(run.generators)}.",
     )
     if run.scores.means:
         say("Means: " + ", ".join(f"{mean_title(name)} {figure(v)}" for name, v in run.scores.means.items()))

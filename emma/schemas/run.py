@@ -337,3 +337,8 @@ class ReplayLog(Manifest):
 def is_imported(generators: Sequence[str]) -> bool:
     """Whether a run or a row is on recordings, from the `<generator> <revision>` of each of its datasets."""
     return bool(generators) and all(" import-" in generator for generator in generators)
+
+
+def origin_text(generators: Sequence[str]) -> str:
+    """Such as `made by emma-scenes r3`. The many file readers behind recordings are not listed."""
+    return "imported from recordings" if is_imported(generators) else f"made by {', '.join(generators)}"

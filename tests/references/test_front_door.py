@@ -37,6 +37,7 @@ def test_eval_ends_with_the_place_and_says_whom_the_model_beats(wide):
         verb = {1: "beats", -1: "loses to", 0: "cannot be told from"}[sign]
         assert re.search(rf"It {verb} [^.]*\b{name}\b", sentences)
     assert "over archives" in printed.splitlines()[-1]
+    assert "Data imported from recordings." in printed
 
 
 @pytest.mark.parametrize(

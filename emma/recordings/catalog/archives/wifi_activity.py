@@ -37,7 +37,7 @@ def _scene(path: Path, rows: Sequence[Row]) -> Array:
     return times(estimates, unit(estimates[:, :1]).conj())
 
 
-def _derive(root: Path) -> Iterator[dict[str, Any]]:
+def derive(root: Path) -> Iterator[dict[str, Any]]:
     from scipy.io import loadmat
 
     sessions, packets, owners = defaultdict(list), {}, Counter[bytes]()
@@ -104,6 +104,6 @@ DATASET = Dataset(
     window=len(_SUBCARRIERS) * _PACKETS,
     archive="wifi",
     signal="channel",
-    derive=_derive,
+    derive=derive,
     check=_check,
 )

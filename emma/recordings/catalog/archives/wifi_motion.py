@@ -38,7 +38,7 @@ def _scene(path: Path, rows: Sequence[Row]) -> Array:
 
 def _derive(root: Path) -> list[dict[str, Any]]:
     sessions = defaultdict(list)
-    for row in wifi_activity._derive(root):
+    for row in wifi_activity.derive(root):
         sessions[f"{row['person']} {row['room']} {row['activity']}"].append(row)
     chosen = [rows[place] for name, rows in sessions.items() for place in _REPEATS.choose(len(rows), name)]
     return dealt(chosen, "person", "activity", "room")
