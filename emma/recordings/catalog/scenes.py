@@ -148,6 +148,13 @@ def dealt(rows: Iterable[dict[str, Any]], *strata: str) -> list[dict[str, Any]]:
     return [row | {"split": splits[row["recording"]]} for row in rows]
 
 
+def angle_fit(found_deg: Array, labels_deg: Array) -> str:
+    """What an archive's check says of the angles that physics gives for its scenes."""
+    true_deg = np.asarray(labels_deg, float)
+    off_deg = np.median(np.abs(found_deg - true_deg))
+    return f"Correlation {np.corrcoef(found_deg, true_deg)[0, 1]:.2f}; median error {off_deg:.1f} degrees"
+
+
 def only_file(request: Request) -> Path:
     """The file of a dataset that has only one."""
     first, *others = request.files

@@ -20,7 +20,7 @@ import numpy as np
 
 from emma.metrics.base import Array
 from emma.recordings.catalog.dataset import Dataset, Numbers, Task
-from emma.recordings.catalog.scenes import dealt, each_file, times
+from emma.recordings.catalog.scenes import angle_fit, dealt, each_file, times
 from emma.recordings.catalog.sources import Git, Row
 
 _SCENES, _PACKETS, _ROUNDS, _ANTENNAS = 12, 4, 4, 8
@@ -84,9 +84,7 @@ def _check(rows: Sequence[Row], scenes: Array, labels: Mapping[str, Array]) -> s
     azimuths, radius = np.radians(np.arange(360)), _SPACING_WAVELENGTHS / (2 * np.sin(np.pi / _ANTENNAS))
     steering = np.exp(-2j * np.pi * radius * np.cos(azimuths[:, None] - azimuths[:: 360 // _ANTENNAS]))
     strongest = [np.sum(np.abs(steering @ scene) ** 2, axis=1).argmax() for scene in scenes]
-    found, true = np.degrees(np.arcsin(np.sin(azimuths[strongest]))), np.asarray(labels["angle_deg"], float)
-    off = np.median(np.abs(found - true))
-    return f"Correlation {np.corrcoef(found, true)[0, 1]:.2f}; median error {off:.1f} degrees"
+    return angle_fit(np.degrees(np.arcsin(np.sin(azimuths[strongest]))), labels["angle_deg"])
 
 
 DATASET = Dataset(

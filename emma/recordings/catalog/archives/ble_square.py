@@ -19,7 +19,7 @@ import numpy as np
 
 from emma.metrics.base import Array
 from emma.recordings.catalog.dataset import Dataset, Numbers, Task
-from emma.recordings.catalog.scenes import dealt, each_file, times
+from emma.recordings.catalog.scenes import angle_fit, dealt, each_file, times
 from emma.recordings.catalog.sources import Git, Row
 
 _PACKETS, _ROUNDS, _STEPS = 8, 4, 5760
@@ -68,9 +68,7 @@ def _check(rows: Sequence[Row], scenes: Array, labels: Mapping[str, Array]) -> s
     """The phase step along the two horizontal sides."""
     steps = (scenes[:, [1, 2, 3, 8, 7, 6]] * scenes[:, [0, 1, 2, 9, 8, 7]].conj()).sum(axis=(1, 2))
     found = np.degrees(np.arcsin(np.clip(np.angle(steps) / (2 * np.pi * _SPACING_WAVELENGTHS), -1, 1)))
-    true = np.asarray(labels["azimuth_deg"], float)
-    off = np.median(np.abs(found - true))
-    return f"Correlation {np.corrcoef(found, true)[0, 1]:.2f}; median error {off:.1f} degrees"
+    return angle_fit(found, labels["azimuth_deg"])
 
 
 DATASET = Dataset(

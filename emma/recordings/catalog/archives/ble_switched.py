@@ -20,7 +20,7 @@ import numpy as np
 from emma.metrics.base import Array
 from emma.recordings.catalog.archives.ble_angles import turn_between
 from emma.recordings.catalog.dataset import Dataset, Numbers, Task
-from emma.recordings.catalog.scenes import dealt, each_file, times, unit
+from emma.recordings.catalog.scenes import angle_fit, dealt, each_file, times, unit
 from emma.recordings.catalog.sources import Git, Row
 
 _SCENES, _PACKETS, _ROUNDS = 24, 2, 10
@@ -89,11 +89,7 @@ def _check(rows: Sequence[Row], scenes: Array, labels: Mapping[str, Array]) -> s
     """The angle that the phase step between neighbouring antennas gives."""
     step = np.angle(np.sum(scenes[:, 1:] * scenes[:, :-1].conj(), axis=(1, 2)))
     found = np.degrees(np.arcsin(np.clip(step / (2 * np.pi * _SPACING_WAVELENGTHS), -1, 1)))
-    true = np.array(labels["angle_deg"], float)
-    return (
-        f"Correlation {np.corrcoef(found, true)[0, 1]:.2f}; "
-        f"median error {np.median(np.abs(found - true)):.1f} degrees"
-    )
+    return angle_fit(found, labels["angle_deg"])
 
 
 DATASET = Dataset(

@@ -19,7 +19,7 @@ import numpy as np
 from emma.hashing import derive_seed
 from emma.metrics.base import Array
 from emma.recordings.catalog.dataset import Dataset, Numbers, Task
-from emma.recordings.catalog.scenes import SEED, dealt, each_file
+from emma.recordings.catalog.scenes import SEED, angle_fit, dealt, each_file
 from emma.recordings.catalog.sources import Git, Row
 
 _SCENES, _READS = 2, 32
@@ -80,11 +80,7 @@ def _check(rows: Sequence[Row], scenes: Array, labels: Mapping[str, Array]) -> s
     # The measured steps run from -60 to 190 degrees, so they are wrapped at -90.
     step = np.angle(-1j * np.sum(scenes[:, 1] * scenes[:, 0].conj(), axis=1)) + np.pi / 2
     found = np.degrees(np.arcsin(step * _WAVELENGTH_M / (4 * np.pi * _SPACING_M)))
-    true = np.array(labels["angle_deg"], float)
-    return (
-        f"Correlation {np.corrcoef(found, true)[0, 1]:.2f}; "
-        f"median error {np.median(np.abs(found - true)):.1f} degrees"
-    )
+    return angle_fit(found, labels["angle_deg"])
 
 
 DATASET = Dataset(
