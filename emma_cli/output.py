@@ -123,7 +123,9 @@ class Table:
         """The headings and then each row as text: floats to six significant digits, and None as empty."""
 
         def text(cell: Any) -> str:
-            return "" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else _flat(cell)
+            if isinstance(cell, list | tuple):
+                return _flat([text(part) for part in cell])
+            return "" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else str(cell)
 
         return [list(self.columns), *([text(cell) for cell in row] for row in self.rows)]
 

@@ -87,6 +87,12 @@ def test_a_query_over_the_views_recomputes_a_fold():
     assert emma_json("query {} run data", sql) == [{"error": pytest.approx(expected)}]
 
 
+def test_numbers_in_a_list_are_rounded_for_a_reader_and_whole_in_a_csv():
+    sql = "SELECT [1 / 3, 2 / 3] AS place"
+    assert emma("query {} run", sql).stdout.splitlines()[1] == "0.333333; 0.666667"
+    assert f"{1 / 3}; {2 / 3}" in emma("query {} run --format csv", sql).stdout
+
+
 @pytest.mark.parametrize(
     "command", ["query 'SELECT * FROM scores' run", "leaderboard board", "compare run run", "inspect data"]
 )

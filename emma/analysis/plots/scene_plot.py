@@ -77,6 +77,7 @@ def plot_worst(misses: Sequence[Miss], path: Path) -> None:
             image = axes.imshow(phases_deg, "twilight", aspect="auto", vmin=-180, vmax=180)
             figure.colorbar(image, ax=axes, label="degrees from antenna 0")
             axes.set(xlabel="sample", ylabel="antenna")
+            axes.locator_params(axis="y", integer=True)
         else:
             _spectrogram(axes, signal, None, "gray" if has_boxes else None)
         said = [f"label: {_brief(miss.label)}", f"predicted: {_brief(miss.prediction)}"]
@@ -93,7 +94,7 @@ def plot_worst(misses: Sequence[Miss], path: Path) -> None:
 def _brief(value: Any) -> str:
     if isinstance(value, list):
         return textwrap.shorten(", ".join(map(_brief, value)), 48, placeholder="...")
-    return f"{value:.3g}" if isinstance(value, float) else textwrap.shorten(str(value), 48, placeholder="...")
+    return f"{value:.4g}" if isinstance(value, float) else textwrap.shorten(str(value), 48, placeholder="...")
 
 
 def _frames(figure: Figure, values: Array, about: FrameAxes) -> None:
