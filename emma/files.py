@@ -12,6 +12,12 @@ StrPath = str | os.PathLike[str]
 
 TEMPORARY_NAME = r"\.[0-9a-f]{32}\.tmp"
 """What `atomic_path` calls a file until it is whole."""
+REFERENCE = "ref:"
+
+
+def is_reference(path: StrPath) -> bool:
+    """Whether `path` names results that ship with EMMA. A folder of that name wins."""
+    return os.fspath(path).startswith(REFERENCE) and not os.path.exists(path)
 
 
 def cache_root() -> Path:

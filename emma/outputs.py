@@ -19,7 +19,7 @@ from pathlib import Path
 
 from emma import artifacts
 from emma.errors import OutputError, UsageError
-from emma.files import StrPath, write_atomic
+from emma.files import StrPath, is_reference, write_atomic
 
 STAGING = ".partial"
 _LOCK = ".lock"
@@ -170,6 +170,11 @@ class Layout:
 
     def locate(self, path: StrPath) -> Path:
         """The manifest's path, where `path` is either the folder or the manifest itself."""
+        if is_reference(path):
+            raise UsageError(
+                f"{path} holds scores, and no predictions or scenes. `emma report`, `compare`, `agreement` "
+                "and `query` take it. Here, give a folder that you made."
+            )
         path = Path(path)
         return path if path.is_file() else path / self.manifest
 

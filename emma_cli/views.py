@@ -47,6 +47,7 @@ def release_lines(release: "Release") -> list[str]:
 
 def show_run(run: "RunManifest", as_json: bool) -> None:
     """Print the scores of `run`, or its whole manifest if `as_json`. An unscored run gets one line."""
+    from emma.analysis.words import metric_text
     from emma.recordings.catalog.declarations import seen_tasks
     from emma.schemas.pretraining import holds_seen
     from emma.schemas.run import origin_text
@@ -63,7 +64,7 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
         task, _, axis = key.rpartition(".")
         record = {
             "task": f"{task} by {axis.removeprefix('frequency_')}" if task in results else key,
-            "metric": result.metric,
+            "metric": metric_text(key, result.metric),
             "score [95%]": with_interval(result.score, result.interval) + seen_mark(key in seen),
             "worst fold": f"{with_interval(result.folds[result.worst_fold], None)} {result.worst_fold}",
             "in-distribution": with_interval(result.in_distribution, None),

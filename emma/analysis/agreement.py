@@ -107,7 +107,7 @@ def _sides(models: Results, any_kind: bool) -> tuple[Results, Results]:
         if regime != "frozen" or not model.run.backbone:
             what = "names no backbone" if regime == "frozen" else f"is of a {regime} model"
             raise InvalidInputError(
-                f"{model.path} {what}. Only frozen backbones are the same model on both releases, so give "
+                f"{model.address} {what}. Only frozen backbones are the same model on both releases, so give "
                 "only runs that `emma eval` made."
             )
         model.require_scores()
@@ -122,7 +122,7 @@ def _sides(models: Results, any_kind: bool) -> tuple[Results, Results]:
         )
     if len(synthetic) > 1:
         raise InvalidInputError(
-            f"{synthetic[0][0].path} and {synthetic[1][0].path} are on different synthetic releases or "
+            f"{synthetic[0][0].address} and {synthetic[1][0].address} are on different synthetic releases or "
             "splits, so their scores make no ranking. Give the runs of one at a time."
         )
     return synthetic[0], Results(model for model in models if model.setting.is_real)
@@ -135,9 +135,9 @@ def _paired_names(synthetic: Results, real: Results) -> dict[str, str]:
         for model in side:
             if model.fingerprint not in both:
                 message = "%s is left out: no %s run has a backbone with the same code, weights and options."
-                log.warning(message, model.path, lacking)
+                log.warning(message, model.address, lacking)
     counts = Counter(model.variant for model in both.values())
-    return {key: own.variant if counts[own.variant] == 1 else str(own.path) for key, own in both.items()}
+    return {key: own.variant if counts[own.variant] == 1 else own.address for key, own in both.items()}
 
 
 def _columns(side: Results) -> list[tuple[str, Results]]:
@@ -145,7 +145,7 @@ def _columns(side: Results) -> list[tuple[str, Results]]:
     columns = []
     for task in sorted(side.choose(), key=task_order):
         for models in Results(side.columns[task]).by(lambda model: model.setting.scenes).values():
-            axes = {model.details[task].axis: model.path for model in models if task != AVERAGE}
+            axes = {model.details[task].axis: model.address for model in models if task != AVERAGE}
             if len(axes) > 1:
                 held_out = " and ".join(f"{path} holds out {axis}" for axis, path in axes.items())
                 raise InvalidInputError(
@@ -154,8 +154,8 @@ def _columns(side: Results) -> list[tuple[str, Results]]:
             for first, *others in grouped(models, lambda model: model.fingerprint).values():
                 if others:
                     raise InvalidInputError(
-                        f"{first.path} and {others[0].path} both score the same backbone on {task} of one "
-                        "release, and it may count only once. Leave one of them out."
+                        f"{first.address} and {others[0].address} both score the same backbone on {task} of "
+                        "one release, and it may count only once. Leave one of them out."
                     )
             columns.append((task, models))
     return columns

@@ -18,11 +18,10 @@ from emma.analysis.sources import Source, holds_bundles, open_sources, release_a
 from emma.datasets.release import Release
 from emma.datasets.shards import LABEL_PREFIX
 from emma.errors import InvalidInputError
-from emma.files import StrPath
+from emma.files import StrPath, is_reference
 from emma.leaderboard import ledger
 from emma.leaderboard.store import LeaderboardStore
 from emma.primitives import Split, Track
-from emma.references import shipped
 from emma.schemas.release import USUAL_LABEL_TYPES
 from emma.schemas.run import PredictionBundle, RunManifest
 from emma.schemas.scores import TrackScore, track_title
@@ -122,7 +121,7 @@ def connect(paths: Sequence[StrPath]) -> duckdb.DuckDBPyConnection:
     for view, columns in VIEWS.items():
         database.execute(f"CREATE TABLE {'_scenes' if view == 'scenes' else view} ({columns})")
     scenes, sources, batches = ["SELECT * FROM _scenes"], list[Source](), _Batches(database)
-    scored = _ScoredRows()
+    scored, references = _ScoredRows(), []
     for path in dict.fromkeys(map(Path, paths)):
         folder = path.parent if path.is_file() else path
         if (folder / ledger.FILE).exists():
@@ -130,15 +129,15 @@ def connect(paths: Sequence[StrPath]) -> duckdb.DuckDBPyConnection:
         elif (folder / RunManifest.layout.manifest).exists() or holds_bundles(folder):
             source = Source.open(folder)
             sources += [source] if source.is_run_folder else [replace(source, run=run) for run in source.runs]
-        elif shipped.is_reference(path):
-            sources += open_sources([path])
+        elif is_reference(path):
+            references.append(path)
         elif _is_release(folder):
             release = Release.open(folder)
             scenes.append(_scene_select(release))
             scored.add(release)
         else:
             raise InvalidInputError(f"{path} is not a release, a run, bundles or a board.")
-    _add_runs(batches, by_axis(sources), scored)
+    _add_runs(batches, by_axis([*sources, *open_sources(references)]), scored)
     batches.flush()
     try:
         database.execute(f"CREATE VIEW scenes AS {' UNION ALL BY NAME '.join(scenes)}")

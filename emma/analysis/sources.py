@@ -13,7 +13,7 @@ from emma.analysis.results import (
 from emma.datasets.dataset import Data
 from emma.datasets.release import Release
 from emma.errors import EmmaError, HoldoutAccessError, IntegrityError, UsageError
-from emma.files import StrPath
+from emma.files import REFERENCE, StrPath, is_reference
 from emma.leaderboard.submissions import load_bundles, manifest_faults
 from emma.primitives import Split, Track
 from emma.references import shipped
@@ -41,8 +41,8 @@ class Source:
     @classmethod
     def open(cls, path: StrPath) -> "Source":
         """Read and check the manifest of a run, bundles or a submission."""
-        if shipped.is_reference(path):
-            raise UsageError(f"{path} holds scores, and no predictions. Give a run that `emma eval` made.")
+        if not Path(path).exists() and (name := Path(path).as_posix()) in shipped.suites():
+            raise UsageError(f"{name} is a suite, and no run. Its references are {REFERENCE}{name}.")
         folder = Path(path).parent if Path(path).is_file() else Path(path)
         if (folder / RunManifest.layout.manifest).exists() or not holds_bundles(folder):
             run = RunManifest.open(path)
@@ -125,13 +125,15 @@ class Source:
 
 
 def open_sources(paths: Iterable[StrPath]) -> list[Source]:
-    """What `paths` hold. `ref:SUITE` stands for all of that suite's references, best first."""
-    sources = []
+    """What `paths` hold. `ref:SUITE` stands for that suite's references, best first. None comes twice."""
+    sources: list[Source] = []
     for path in paths:
-        if not shipped.is_reference(path):
+        if not is_reference(path):
             sources.append(Source.open(path))
             continue
-        runs = [(RunManifest.open(folder), folder, name) for name, folder in shipped.named(path).items()]
+        known = {own.reference for own in sources}
+        folders = {name: folder for name, folder in shipped.named(path).items() if name not in known}
+        runs = [(RunManifest.open(folder), folder, name) for name, folder in folders.items()]
         runs.sort(key=lambda item: -((item[0].scores and item[0].scores.ood_avg) or 0))
         sources += [Source(folder, run, run, reference=name) for run, folder, name in runs]
     return sources

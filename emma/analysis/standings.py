@@ -11,9 +11,9 @@ from emma.analysis.latex_tables import latex_tables
 from emma.analysis.results import AVERAGE, Model, Record, Result, Results, ends
 from emma.analysis.run_results import read_runs
 from emma.analysis.words import listed
-from emma.files import StrPath
+from emma.files import REFERENCE, StrPath
 from emma.outputs import write_editable
-from emma.references.shipped import PREFIX, references
+from emma.references.shipped import references
 from emma.schemas.run import RunManifest
 from emma.schemas.suites import suite_of
 from emma.text import printable
@@ -137,9 +137,9 @@ def with_references(path: Path, run: RunManifest) -> Results:
     recipes = (
         {RunManifest.open(folder).fitting_recipe for folder in references(suite).values()} if suite else ()
     )
-    return read_runs([path, PREFIX + suite] if run.fitting_recipe in recipes else [path])
+    return read_runs([path, REFERENCE + suite] if run.fitting_recipe in recipes else [path])
 
 
 def load_results(suite: str) -> Standings:
     """The references' results on a suite such as `air-2`. This needs no data, network or torch."""
-    return Standings(read_runs([PREFIX + suite.removeprefix(PREFIX)]))
+    return Standings(read_runs([REFERENCE + suite.removeprefix(REFERENCE)]))

@@ -7,8 +7,8 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
+from emma.files import REFERENCE
 from emma.hashing import short
-from emma.references.shipped import PREFIX
 from emma.schemas.board import LeaderboardRow, Pin, Setup
 from emma.schemas.run import Submission
 from emma.schemas.suites import suite_of
@@ -72,7 +72,7 @@ def submit(pin: Pin) -> list[str]:
 
 def evaluate_reference(reference: str, backbone: str) -> list[str]:
     """For a `reference` such as `ref:air-2/classical`."""
-    data = reference.removeprefix(PREFIX).partition("/")[0]
+    data = reference.removeprefix(REFERENCE).partition("/")[0]
     return [
         _line("emma", "eval", "--data", data, "--backbone", backbone, "-o", "../reference"),
         _line("emma", "compare", "../reference", reference),

@@ -37,7 +37,7 @@ def test_eval_ends_with_the_place_and_says_whom_the_model_beats(wide):
         verb = {1: "beats", -1: "loses to", 0: "cannot be told from"}[sign]
         assert re.search(rf"It {verb} [^.]*\b{name}\b", sentences)
     assert "over archives" in printed.splitlines()[-1]
-    assert "Data imported from recordings." in printed
+    assert "Data imported from recordings." in printed and "mean absolute error (dB)" in printed
 
 
 @pytest.mark.parametrize(
@@ -94,12 +94,26 @@ def test_a_reference_is_refused_beside_a_run_on_another_release(wide, chain, lin
         ("report ref:air-3", "ships no results for 'air-3'"),
         ("report ref:air-2/level", "Did you mean"),
         ("inspect --run ref:air-2/levels --worst 1", "holds scores, and no predictions"),
+        ("submit ref:air-2/levels --name m --submitter s -o submission", "holds scores, and no predictions"),
+        ("write ref:air-2/levels -o bundles", "holds scores, and no predictions"),
+        ("validate ref:air-2/levels --data air-2", "holds scores, and no predictions"),
+        ("replay ref:air-2/levels --data air-2 --backbone classical", "holds scores, and no predictions"),
+        ("verify ref:air-2", "holds scores, and no predictions or scenes"),
+        ("report air-2", "Its references are ref:air-2."),
         ("compare ref:air-2/levels", "at least two"),
         ("report ref:air-2 --figure snr", "Name one with -o"),
     ],
 )
 def test_a_wrong_reference_is_refused_by_name(wide, line, cause):
     assert cause in emma(line, code=2).stderr
+
+
+def test_a_reference_that_is_named_twice_counts_once(wide):
+    twice = "ref:air-2/levels ref:air-2"
+    assert emma_json(f"report {twice}") == emma_json("report ref:air-2")
+    assert emma_json("query {} " + twice, "SELECT count(*) AS n FROM runs") == [{"n": len(REFERENCES)}]
+    pairs = {(row["first_run"], row["second_run"]) for row in emma_json(f"compare {twice}")}
+    assert pairs == {("ref:air-2/levels", f"ref:air-2/{name}") for name in REFERENCES if name != "levels"}
 
 
 def test_the_table_names_the_suite_and_marks_units_ranks_and_significance(wide):

@@ -61,6 +61,11 @@ def test_a_report_of_them_needs_no_data_network_or_torch(own_cache):
     assert all(name in printed for name in references("air-2")) and not own_cache.exists()
 
 
+def test_a_message_calls_one_by_its_name():
+    warned = emma("agreement ref:v0.4 ref:air-2").stderr
+    assert "ref:air-2/whisper-tiny is left out" in warned and str(FOLDER) not in warned
+
+
 def require_same(run, shipped):
     for task, own in run.scores.results.items():
         theirs = shipped.scores.results[task]

@@ -54,7 +54,7 @@ def _shown_tasks(points: _Points, chosen: Selection, lack: str) -> list[str]:
     shown = models.choose(chosen.tasks, among=in_order, also=[row.task for m in models for row in m.probes])
     for model, own in points.items():
         if not any(point.task in shown for point in own):
-            log.warning("%s is left out: for these tasks, it %s.", model.path, lack)
+            log.warning("%s is left out: for these tasks, it %s.", model.address, lack)
     return shown
 
 
@@ -64,7 +64,7 @@ def _draw(points: _Points, chosen: Selection, x_axis: XAxis, lack: str = "holds 
         raise UsageError(f"A figure holds {MAX_PANELS} tasks, not {len(shown)}. Choose some with --task.")
     for task in shown:
         drawn = [(model, point) for model, own in points.items() for point in own if point.task == task]
-        stated = [(model.path, model.details[task]) for model, _ in drawn if task in model.details]
+        stated = [(model.address, model.details[task]) for model, _ in drawn if task in model.details]
         paths = list({(own.metric, own.floor, own.ceiling): path for path, own in stated}.values())
         if len(paths) > 1:
             raise UsageError(
@@ -213,7 +213,7 @@ def _step_figure(models: Results, chosen: Selection) -> Figure:
     for first, *others in grouped(models, lambda model: (model.label, model.run.training_step)).values():
         if others:
             raise UsageError(
-                f"{first.path} and {others[0].path} would be the same point of one curve. "
+                f"{first.address} and {others[0].address} would be the same point of one curve. "
                 "Use `emma report --figure step`, and give the runs of each training the same --name."
             )
     points = {model: _scores_at(model, model.run.training_step) for model in models}
@@ -266,7 +266,7 @@ def write_figure(models: Results, kind: str, output: StrPath, chosen: Selection)
     """Draw one of `FIGURES` to a .pdf, .svg or .png file."""
     if other := next((model for model in models if model.setting.scenes != models[0].setting.scenes), None):
         raise UsageError(
-            f"{models[0].path} and {other.path} are on different releases or splits, "
+            f"{models[0].address} and {other.address} are on different releases or splits, "
             "so their scores cannot share a figure. Draw one for each."
         )
     for model in models:

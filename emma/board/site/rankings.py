@@ -10,6 +10,7 @@ from emma.analysis.results import AVERAGE, Model, Posting, Results, Setting, gro
 from emma.analysis.run_results import read_runs
 from emma.analysis.words import SLICES, in_words
 from emma.board.site.tasks import TaskSheet, task_sheets
+from emma.files import REFERENCE
 from emma.hashing import short
 from emma.leaderboard import wording
 from emma.leaderboard.ranking import not_apart
@@ -68,7 +69,7 @@ def _references(setting: Setting) -> list[Model]:
         suite and shipped.references(suite) and setting.split is Split.DEV and setting.regime == "frozen"
     ):
         return []
-    return [_as_row(model, setting) for model in read_runs([shipped.PREFIX + suite])]
+    return [_as_row(model, setting) for model in read_runs([REFERENCE + suite])]
 
 
 class Contest(NamedTuple):
