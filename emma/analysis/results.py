@@ -74,6 +74,9 @@ class Result:
         """Whether it is a mean, or a task that counts in one."""
         if not self.details:
             return True
+        # Scores without a track are too old to say that a twin does not count.
+        if not self.details.track and "@EMMA-TWIN-" in self.task:
+            return False
         spec = built_in_spec(task_of(self.task))
         is_counted = self.details.in_ood_avg and not self.details.unranked and (not spec or spec.in_ood_avg)
         return is_counted and not self.task.endswith(f".{self.details.axis}")

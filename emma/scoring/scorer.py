@@ -226,10 +226,10 @@ def _track_scores(means: Mapping[Track, Estimate], method: IntervalMethod) -> di
 
 def with_tracks(scores: Scores, release: Release) -> Scores:
     """`scores` from before format 4, with their tracks. Without resamples, a mean has no interval."""
-    results = {
-        key: result.model_copy(update={"track": track_of(release, release.plan(key))})
-        for key, result in scores.results.items()
-    }
+    results = {}
+    for key, result in scores.results.items():
+        track, counts = track_of(release, release.plan(key)), release.task(key).spec.in_ood_avg
+        results[key] = result.model_copy(update={"track": track, "in_ood_avg": counts})
     parts = {key: (result, Estimate(result.normalized, np.zeros(2), 0)) for key, result in results.items()}
     tracks = _track_scores(_by_track(release, parts), scores.interval_method)
     return scores.model_copy(update={"results": results, "tracks": tracks})

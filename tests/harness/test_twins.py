@@ -1,6 +1,7 @@
 """A twin imitates real recordings, in their shape. It never decides whether a row is ranked."""
 
 import shutil
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -8,20 +9,26 @@ import pytest
 from emma.datasets import Release, generate, load_recipe
 from emma.primitives import Split
 from emma.schemas import SeedRange
+from forgery import restate
 from support import TINY, emma, emma_json, read_json, small_recipe
 
 TWIN = "EMMA-TWIN-ism-modulation-v0.3"
 KEY = f"E-ID-AMC@{TWIN}"
 
 
+def small_twin(name, like):
+    twin = load_recipe(name)
+    twin.splits = {Split.TRAIN: SeedRange(9000, 9023, 24), Split.DEV: SeedRange(9100, 9111, 12)}
+    twin.version, twin.fitting_recipe, twin.rfgen.commit = like.version, like.fitting_recipe, "r1"
+    twin.rfgen.config = load_recipe(name.removesuffix("-v0.3")).rfgen.config
+    return twin
+
+
 @pytest.fixture(autouse=True)
 def evaluated(once, tmp_path):
     def fill():
-        main, twin = small_recipe("AMC", 24, 12, waveforms=["bpsk", "qpsk"]), load_recipe(TWIN)
-        twin.splits = {Split.TRAIN: SeedRange(9000, 9023, 24), Split.DEV: SeedRange(9100, 9111, 12)}
-        twin.version, twin.fitting_recipe, twin.rfgen.commit = main.version, main.fitting_recipe, "r1"
-        twin.rfgen.config = load_recipe("EMMA-TWIN-ism-modulation").rfgen.config
-        generate([small_recipe("LOC", 24, 12), main, twin], "data")
+        main = small_recipe("AMC", 24, 12, waveforms=["bpsk", "qpsk"])
+        generate([small_recipe("LOC", 24, 12), main, small_twin(TWIN, main)], "data")
         notices = emma("eval --data data --backbone {} -o run", TINY).stderr
         assert f"The twin {TWIN} (1 x 1024) is left out" in notices
         emma("write run -o bundles")
@@ -54,3 +61,15 @@ def test_other_commands_pass_over_the_twin_with_a_notice(command):
 def test_a_twin_that_is_asked_for_by_name_must_work():
     refused = emma("eval --data data --backbone {} --task E-ID-AMC --task {} -o new", TINY, KEY, code=3)
     assert "(1, 2, 1024)" in refused.stderr
+
+
+@pytest.mark.parametrize("release", ["angles", "moved"])
+def test_a_table_marks_the_twin_of_a_run_from_before_format_4_as_unranked(release):
+    main, twin = small_recipe("LOC", 24, 12), "EMMA-TWIN-array-aoa-v0.3"
+    generate([main, small_twin(twin, main)], "angles")
+    emma("eval --data angles --backbone classical --task E-LOC-AOA -o old")
+    restate("old/run.json", lambda run: setattr(run, "scores", run.scores.without_tracks()))
+    Path("angles").rename(release)
+    emma("report old -o table.tex")
+    (header,) = [line for line in Path("table.tex").read_text().splitlines() if "Angle of arrival" in line]
+    assert [r"\S" in cell for cell in header.split(" & ") if "Angle" in cell] == [False, True]

@@ -86,8 +86,7 @@ def _of_results(key: str, models: Results, datasets: Mapping[str, Dataset]) -> T
         groups=[group for group in (*details.folds, *details.missing_folds) if group != POOLED],
         track=details.track,
         archive=details.archive,
-        # Scores without a track are too old to say that a twin does not count.
-        counts=result.is_ranked and bool(details.track or "@" not in key),
+        counts=result.is_ranked,
         unranked=details.unranked,
         dataset=datasets.get(details.catalogue_name or ""),
     )
