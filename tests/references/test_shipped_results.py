@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import tomllib
 
 import pytest
 
@@ -14,7 +15,7 @@ from emma.references import resamples
 from emma.references.shipped import FOLDER, references
 from emma.schemas import RunManifest
 from emma.schemas.suites import SUITE_HASHES
-from support import emma, shell, write
+from support import ROOT, emma, shell, write
 
 EVERY = sorted(FOLDER.glob("*/*"))
 
@@ -23,6 +24,11 @@ def test_they_are_small_and_both_small_suites_have_the_same_ten():
     assert sum(path.stat().st_size for path in FOLDER.rglob("*") if path.is_file()) <= 5e6
     assert references("air-2").keys() == references("mini-v0.4").keys()
     assert len(references("air-2")) >= 10 and "random-kernels" in references("air-2")
+
+
+def test_the_large_suite_has_every_baseline():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert references("v0.4").keys() == project["entry-points"]["emma.backbones"].keys()
 
 
 def test_each_is_a_whole_honest_run_whose_resamples_give_its_intervals():
