@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from benchmarks.evidence.store import suite
-from emma.analysis.plots.scene_plot import draw_angles, draw_boxes, draw_constellation
+from emma.analysis.plots.scene_plot import draw_angles, draw_boxes, draw_constellation, draw_phases
 from emma.datasets import EMMADataset, Release
 from emma.recordings.catalog.dataset import Classes, Dataset, Position, Task
 from emma.references.shipped import picture_of
@@ -80,11 +80,7 @@ def _scene(axes: Axes, scene: np.ndarray, dataset: Dataset) -> None:
         axes.figure.colorbar(image, label="dB")
         axes.set(xlabel="frame", ylabel=dataset.frames.get("bin_kind") or "bin")
     elif len(scene) > 1:
-        image = axes.imshow(
-            np.angle(scene * scene[:1].conj(), deg=True), "twilight", aspect="auto", vmin=-180, vmax=180
-        )
-        axes.figure.colorbar(image, label="degrees from antenna 0")
-        axes.set(xlabel="sample", ylabel="antenna")
+        draw_phases(axes, scene)
     elif dataset.signal == "channel":
         axes.plot(np.abs(scene[0]), linewidth=0.8)
         axes.set(xlabel="sample", ylabel="magnitude")

@@ -58,6 +58,15 @@ def plot_scene(scene: InspectedScene, path: Path) -> None:
     save_figure(figure, path)
 
 
+def draw_phases(axes: Axes, signal: Array) -> None:
+    """Each antenna's phase against the first one's, sample by sample."""
+    phases_deg = np.angle(signal * signal[:1].conj(), deg=True)
+    image = axes.imshow(phases_deg, "twilight", aspect="auto", vmin=-180, vmax=180)
+    axes.figure.colorbar(image, ax=axes, label="degrees from antenna 0")
+    axes.set(xlabel="sample", ylabel="antenna")
+    axes.locator_params(axis="y", integer=True)
+
+
 def plot_worst(misses: Sequence[Miss], path: Path) -> None:
     """Draw each scene in a panel of its own, under its label and what was predicted."""
     columns = min(len(misses), _WORST_COLUMNS) or 1
@@ -73,11 +82,7 @@ def plot_worst(misses: Sequence[Miss], path: Path) -> None:
             _levels(axes, values, (-0.5, about.frames - 0.5, *_bin_axis(axes, about)))
             axes.set_xlabel("frame")
         elif len(signal) > 1 and signal.shape[1] < _FEWEST_FOR_SPECTRUM:
-            phases_deg = np.angle(signal * signal[:1].conj(), deg=True)
-            image = axes.imshow(phases_deg, "twilight", aspect="auto", vmin=-180, vmax=180)
-            figure.colorbar(image, ax=axes, label="degrees from antenna 0")
-            axes.set(xlabel="sample", ylabel="antenna")
-            axes.locator_params(axis="y", integer=True)
+            draw_phases(axes, signal)
         else:
             _spectrogram(axes, signal, None, "gray" if has_boxes else None)
         said = [f"label: {_brief(miss.label)}", f"predicted: {_brief(miss.prediction)}"]
