@@ -64,7 +64,7 @@ def show_run(run: "RunManifest", as_json: bool) -> None:
         task, _, axis = key.rpartition(".")
         record = {
             "task": f"{task} by {axis.removeprefix('frequency_')}" if task in results else key,
-            "metric": metric_text(key, result.metric),
+            "metric": metric_text(key, result.metric) if result.catalogue_name else result.metric,
             "score [95%]": with_interval(result.score, result.interval) + seen_mark(key in seen),
             "worst fold": f"{with_interval(result.folds[result.worst_fold], None)} {result.worst_fold}",
             "in-distribution": with_interval(result.in_distribution, None),

@@ -3,14 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from emma.analysis.results import (
-    AVERAGE,
-    Model,
-    Posting,
-    Result,
-    Results,
-    Setting,
-)
+from emma.analysis.results import AVERAGE, Model, Posting, Result, Results, Setting
 from emma.datasets.release import Release
 from emma.leaderboard import wording
 from emma.leaderboard.rules import BoardState

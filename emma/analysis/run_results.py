@@ -5,14 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from emma.analysis.results import (
-    Model,
-    Result,
-    Results,
-    Setting,
-    grouped,
-    known_mean,
-)
+from emma.analysis.results import Model, Result, Results, Setting, grouped, known_mean
 from emma.analysis.sources import Source, open_comparable
 from emma.errors import UsageError
 from emma.files import StrPath

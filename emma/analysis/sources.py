@@ -5,11 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from emma.analysis.results import (
-    AVERAGE,
-    Result,
-    only_probes,
-)
+from emma.analysis.results import AVERAGE, Result, only_probes
 from emma.datasets.dataset import Data
 from emma.datasets.release import Release
 from emma.errors import EmmaError, HoldoutAccessError, IntegrityError, UsageError
