@@ -123,9 +123,7 @@ class Table:
         """The headings and then each row as text: floats to six significant digits, and None as empty."""
 
         def text(cell: Any) -> str:
-            if isinstance(cell, list | tuple):
-                return _flat([text(part) for part in cell])
-            return "" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else str(cell)
+            return "" if cell is None else _flat(cell, ".6g")
 
         return [list(self.columns), *([text(cell) for cell in row] for row in self.rows)]
 
@@ -174,8 +172,9 @@ class Table:
         return str(tabulate(rows, header, tablefmt=style, disable_numparse=True)) + "\n"
 
 
-def _flat(cell: Any) -> str:
-    return "; ".join(map(str, cell)) if isinstance(cell, list | tuple) else str(cell)
+def _flat(cell: Any, float_format: str = "") -> str:
+    parts = cell if isinstance(cell, list | tuple) else [cell]
+    return "; ".join(format(part, float_format) if isinstance(part, float) else str(part) for part in parts)
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,7 @@ def test_numbers_in_a_list_are_rounded_for_a_reader_and_whole_in_a_csv():
     sql = "SELECT [1 / 3, 2 / 3] AS place"
     assert emma("query {} run", sql).stdout.splitlines()[1] == "0.333333; 0.666667"
     assert f"{1 / 3}; {2 / 3}" in emma("query {} run --format csv", sql).stdout
+    assert emma("query {} run", "SELECT [[1, 2], [3], NULL]").stdout.splitlines()[1] == "[1, 2]; [3]; None"
 
 
 @pytest.mark.parametrize(
