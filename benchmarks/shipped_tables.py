@@ -13,7 +13,7 @@ from emma.analysis.comparison import LEVEL, Difference
 from emma.analysis.sources import open_sources
 from emma.primitives import TaskID
 from emma.references.shipped import references
-from emma.schemas import TASK_SPECS, RunManifest, Scores, TaskResult
+from emma.schemas import TASK_SPECS, Scores, TaskResult
 from emma.scoring import breakdowns
 from emma.scoring.estimates import Estimate
 from emma_cli.output import figure, with_interval
@@ -123,7 +123,7 @@ def all_baselines() -> Rows:
 
 def by_group() -> Rows:
     """Each task's metric on `v0.4`, and its value on each held-out group."""
-    runs = {name: RunManifest.open(references("v0.4")[name]).all_results for name in shipped_scores("v0.4")}
+    runs = {source.name: source.run.all_results for source in open_sources(["ref:v0.4"])}
     for task in (*filter(TASK_SPECS.get, next(iter(runs.values()))), "E-ID-FP.day"):
         for name, results in runs.items():
             own = results[task]

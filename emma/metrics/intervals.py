@@ -53,7 +53,7 @@ def draws_of(count: int, stream: str) -> Iterator[Array]:
         yield np.bincount(picks.ravel(), minlength=rows * count).reshape(rows, count)
 
 
-def t_quantile(degrees_of_freedom: int) -> float:
+def _exact_quantile(degrees_of_freedom: int) -> float:
     """How many standard errors a 95% interval reaches to each side."""
     from scipy.special import stdtrit
 
@@ -73,7 +73,7 @@ def _series_quantile(degrees_of_freedom: int) -> float:
 
 def half_width(replicates: Array, degrees_of_freedom: int, method: IntervalMethod = METHOD) -> Array:
     """Student's t at 95% times the standard error, of `replicates` along their last axis."""
-    quantile = (t_quantile if method == "t-exact" else _series_quantile)(degrees_of_freedom)
+    quantile = (_exact_quantile if method == "t-exact" else _series_quantile)(degrees_of_freedom)
     return np.asarray(quantile * replicates.std(axis=-1, ddof=1))
 
 
